@@ -1,0 +1,155 @@
+"""The generator and the partial reward, as modules over the fused ops."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqirl import ops
+from seqirl.ops.checks import as_tokens, check_count, check_ids
+
+# Table 6 of the paper: how many filters have each number of taps.
+PAPER_FILTERS = {1: 100, 2: 200, 3: 200, 4: 200, 5: 200, 6: 100, 7: 100, 8: 100, 9: 100, 10: 100, 15: 160, 20: 160}
+
+
+class Generator(nn.Module):
+    """An LSTM language model that starts from a zero state and `start_token`.
+
+    By default every id can be sampled. With `end_token` set, rows are padded with it, and `start_token` is left out
+    of the softmax. `dropout` acts on the embedding and the LSTM's output in training mode, and never in sampling.
+    """
+
+    policy: ops.Policy
+
+    def __init__(
+        self,
+        vocab_size: int,
+        embed_dim: int,
+        hidden_dim: int,
+        num_layers: int = 1,
+        start_token: int = 0,
+        end_token: int | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        check_count("vocab_size", vocab_size, 1)
+        check_count("embed_dim", embed_dim, 1)
+        self.start_token, self.end_token, self.dropout = start_token, end_token, dropout
+        self.embedding = nn.Embedding(vocab_size, embed_dim)
+        self.lstm = nn.LSTM(embed_dim, hidden_dim, num_layers, batch_first=True)
+        self.head = nn.Linear(hidden_dim, vocab_size)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("embedding", "lstm", "head", "start_token", "end_token") and hasattr(self, "head"):
+            self.policy = ops.Policy(self.embedding, self.lstm, self.head, self.start_token, self.end_token)
+
+    def sample(self, n: int, length: int, temperature: float = 1.0, prefix: Any = None) -> Tensor:
+        """Draw int64 tokens [n, length]. They begin with `prefix`: one for all rows, or [n, prefix length]."""
+        return ops.sample(self.policy, n, length, temperature, prefix)
+
+    def mask(self, tokens: Any) -> Tensor:
+        """True up to and including each row's first end token."""
+        return self.policy.mask(as_tokens(tokens, self.policy.device))
+
+    def hidden(self, tokens: Any) -> Tensor:
+        """The states [batch, length, hidden_dim] from which the head predicts each token."""
+        tokens = as_tokens(tokens, self.policy.device)
+        check_ids(tokens, self.embedding.num_embeddings)
+        embedded = F.dropout(self.embedding(self.policy.inputs(tokens)[:, :-1]), self.dropout, self.training)
+        return F.dropout(self.policy.hidden(embedded, self.training), self.dropout, self.training)
+
+    def token_stats(
+        self, tokens: Any, temperature: float = 1.0, entropy: bool = False, frozen: "Generator | None" = None
+    ) -> ops.TokenStats:
+        """Each position's log-probability and logsumexp, and on request its entropy and its KL to `frozen`."""
+        tokens = as_tokens(tokens, self.policy.device)
+        if frozen is not None and frozen.policy.excluded_token != self.policy.excluded_token:
+            raise ValueError("the frozen generator must have the same start and end tokens")
+        return ops.token_stats(
+            self.hidden(tokens),
+            self.head,
+            tokens,
+            temperature,
+            mask=None if self.end_token is None else self.mask(tokens),
+            entropy=entropy,
+            frozen=None if frozen is None else (frozen.hidden(tokens), frozen.head),
+            excluded_token=self.policy.excluded_token,
+        )
+
+    def log_prob(self, tokens: Any, temperature: float = 1.0) -> Tensor:
+        """Each token's log-probability [batch, length], 0 after the end token; differentiable."""
+        return self.token_stats(tokens, temperature).log_prob
+
+    def forward(self, tokens: Any, temperature: float = 1.0) -> Tensor:
+        return self.log_prob(tokens, temperature)
+
+
+class PartialReward(nn.Module):
+    """A CNN that judges every run of `window` tokens. `filters` maps a number of taps to a number of filters."""
+
+    def __init__(
+        self,
+        vocab_size: int,
+        window: int,
+        embed_dim: int = 64,
+        filters: Mapping[int, int] | None = None,
+        dropout: float = 0.25,
+    ) -> None:
+        super().__init__()
+        check_count("vocab_size", vocab_size, 1)
+        check_count("window", window, 1)
+        check_count("embed_dim", embed_dim, 1)
+        if filters is None:
+            filters = {taps: count for taps, count in PAPER_FILTERS.items() if taps <= window}
+        if not filters or not all(1 <= taps <= window and count > 0 for taps, count in filters.items()):
+            raise ValueError(f"filters must map taps from 1 to the window of {window} to counts above 0, got {filters}")
+        features = sum(filters.values())
+        self.window, self.dropout = window, dropout
+        self.embedding = nn.Embedding(vocab_size, embed_dim)
+        self.convs = nn.ModuleList(nn.Conv1d(embed_dim, count, taps) for taps, count in filters.items())
+        self.highway = nn.Linear(features, 2 * features)
+        self.out = nn.Linear(features, 1)
+
+    @property
+    def cnn(self) -> ops.Cnn:
+        """The current weights, as the ops take them."""
+        convs: list[Any] = list(self.convs)
+        filters, biases = [conv.weight for conv in convs], [conv.bias for conv in convs]
+        top = (self.highway.weight, self.highway.bias, self.out.weight, self.out.bias)
+        return ops.Cnn(self.window, self.embedding.weight, filters, biases, *top)
+
+    def forward(self, tokens: Any) -> Tensor:
+        """The logit of every window, [batch, length - window + 1]; differentiable."""
+        return ops.window_logits(self.cnn, tokens, self.dropout if self.training else 0.0)
+
+    def score(self, tokens: Any) -> Tensor:
+        """The sigmoids of those logits: fused, no gradient, no dropout."""
+        return ops.window_scores(self.cnn, tokens)
+
+
+Reward = PartialReward | ops.CustomReward | Callable[[Tensor], Any]
+
+
+def action_values(
+    generator: Generator | ops.Policy,
+    rewards: Sequence[Reward],
+    tokens: Any,
+    rollouts: int = 10,
+    scales: Sequence[float] | None = None,
+    temperature: float = 1.0,
+) -> Tensor:
+    """Q [batch, length] of Eq. 5, summed over the rewards with their scales, and 0 after the end token.
+
+    Beside PartialRewards, any function or module is a reward: it is called as `ops.CustomReward` describes, through
+    its `score` method and with its `window` attribute if it has them.
+    """
+    policy = generator if isinstance(generator, ops.Policy) else generator.policy
+    return ops.action_values(policy, [_for_ops(reward) for reward in rewards], tokens, rollouts, scales, temperature)
+
+
+def _for_ops(reward: Any) -> ops.Cnn | ops.CustomReward:
+    if isinstance(reward, PartialReward) and type(reward).score is PartialReward.score:
+        return reward.cnn
+    return ops.CustomReward(getattr(reward, "score", reward), getattr(reward, "window", None))

@@ -1,0 +1,72 @@
+"""Chooses between a fused kernel and its reference, and calls the compiled module."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from seqirl import _C  # type: ignore[attr-defined]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_reference_only = os.environ.get("SEQIRL_REFERENCE", "0") not in ("", "0")
+
+
+@contextlib.contextmanager
+def reference(enabled: bool = True) -> Iterator[None]:
+    """Run every op as plain PyTorch inside the block, in all threads. SEQIRL_REFERENCE=1 does so throughout."""
+    global _reference_only
+    before, _reference_only = _reference_only, enabled
+    try:
+        yield
+    finally:
+        _reference_only = before
+
+
+def fused(*tensors: Tensor | None) -> bool:
+    """Whether the kernels serve these tensors, which must share a device."""
+    given = [tensor for tensor in tensors if tensor is not None]
+    device = given[0].device
+    served = not _reference_only and device.type == "cpu"
+    for tensor in given:
+        if tensor.device != device:
+            raise ValueError(f"all tensors must be on one device, got {device} and {tensor.device}")
+        served = served and (tensor.dtype == torch.float32 or not tensor.is_floating_point())
+    return served
+
+
+def info() -> dict[str, Any]:
+    """What was built, and what runs on this machine."""
+    return {"simd": _C.simd, "simd_available": _C.simd_available, "threads": torch.get_num_threads()} | {
+        "cuda_architectures": []
+    }
+
+
+def launch(kernel: str, device: torch.device, **arguments: Any) -> None:
+    """Run a kernel on the fields of its struct in csrc/common/args.h. Outputs must be contiguous."""
+
+    def allocate(size: int) -> Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=device)
+
+    getattr(_C, kernel)(arguments, allocate, torch.get_num_threads())
+
+
+def define(schema: str, outputs: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Register a raw op, private and without autograd. `outputs` allocates its results, which also serves tracing."""
+    name = schema.partition("(")[0]
+
+    def register(implementation: Function) -> Function:
+        torch.library.define(f"seqirl::{name}", schema.removeprefix(name))
+        torch.library.impl(f"seqirl::{name}", ("cpu", "cuda"), implementation)
+        torch.library.register_fake(f"seqirl::{name}", outputs)
+        return getattr(torch.ops.seqirl, name).default
+
+    return register
+
+
+def draw_seed(device: torch.device) -> Tensor:
+    """A Philox key from torch's generator. It stays on the device, so a CUDA graph draws a new one on each replay."""
+    return torch.randint(2**62, (1,), device=device)
