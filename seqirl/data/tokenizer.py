@@ -1,0 +1,92 @@
+"""Text to token ids and back."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from seqirl.data.splitters import KINDS, Ids, Splitter
+from seqirl.data.text import normalize
+from seqirl.errors import InputError
+
+
+class Tokenizer:
+    """A splitter and a vocabulary.
+
+    The vocabulary's pieces take the first ids. The start, end and unknown tokens follow, and no text spells the
+    first two. With ends=False there are none of them, and the start token is the ordinary token 0.
+    """
+
+    def __init__(
+        self, splitter: Splitter, vocabulary: Sequence[str], ends: bool = True, unknown: str | None = None
+    ) -> None:
+        self.splitter = splitter
+        self.vocabulary = list(vocabulary)
+        self._ids = {piece: i for i, piece in enumerate(vocabulary)}
+        self._pieces = [*vocabulary, *(["<s>", "</s>"] if ends else []), *([unknown] if unknown else [])]
+        self.vocab_size = len(self._pieces)
+        self.start_token = len(vocabulary) if ends else 0
+        self.end_token = len(vocabulary) + 1 if ends else None
+        self.unknown_token = self.vocab_size - 1 if unknown else None
+
+    @classmethod
+    def for_ids(cls, count: int, ends: bool = False) -> "Tokenizer":
+        """The tokenizer that writes the ids 0 to count - 1 as numbers."""
+        return cls(Ids(), [str(i) for i in range(count)], ends)
+
+    @property
+    def kind(self) -> str:
+        """word, character, smiles, ids or huggingface."""
+        return self.splitter.kind
+
+    def split(self, text: str) -> list[str]:
+        """The pieces of a text, whether or not the vocabulary has them."""
+        return self.splitter.split(normalize(text))
+
+    def encode(self, text: str, strict: bool = False) -> list[int]:
+        """The ids of a text, with no end token. An unknown piece is an error if strict or if no token stands for it."""
+        ids = []
+        for piece in self.split(text):
+            token = self._ids.get(piece, None if strict else self.unknown_token)
+            if token is None:
+                raise InputError(f"{piece!r} is not in the vocabulary")
+            ids.append(token)
+        return ids
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        """The piece of each id before the end token. Takes a list, or one row of an array or tensor."""
+        pieces = []
+        for token in ids.tolist() if hasattr(ids, "tolist") else ids:
+            if token == self.end_token:
+                break
+            if not 0 <= token < self.vocab_size:
+                raise InputError(f"token id {token} is outside the vocabulary of {self.vocab_size}")
+            pieces.append(self._pieces[token])
+        return pieces
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of the ids before the end token."""
+        return self.splitter.join(self.pieces(ids))
+
+    def to_json(self) -> str:
+        """Everything that from_json needs, a Hugging Face tokenizer's definition included."""
+        return json.dumps(
+            {
+                "kind": self.kind,
+                "settings": self.splitter.settings(),
+                "ends": self.end_token is not None,
+                "unknown": None if self.unknown_token is None else self._pieces[self.unknown_token],
+                "vocabulary": self.vocabulary,
+            }
+        )
+
+    @classmethod
+    def from_json(cls, text: str) -> "Tokenizer":
+        try:
+            saved = json.loads(text)
+            return cls(KINDS[saved["kind"]](**saved["settings"]), saved["vocabulary"], saved["ends"], saved["unknown"])
+        except InputError:
+            raise
+        except Exception as error:  # Hugging Face's parser raises plain Exception
+            raise InputError(f"the saved tokenizer is damaged: {error!r:.200}") from None
+
+    def __repr__(self) -> str:
+        return f"Tokenizer(kind={self.kind!r}, vocab_size={self.vocab_size})"
