@@ -70,13 +70,13 @@ def load_corpus(source: Source, options: DataOptions = DataOptions(), seed: int 
 
     The seed chooses only which sequences are held out.
     """
-    given = {"train": source, "validation": options.validation, "test": options.test}
-    texts = {name: read_texts(data, options) for name, data in given.items() if name == "train" or data is not None}
-    main = texts["train"]
+    main = read_texts(source, options)
+    own = {"validation": options.validation, "test": options.test}
+    texts = {"train": main} | {name: read_texts(path, options) for name, path in own.items() if path is not None}
     splitter = choose_splitter(options.tokenizer, options.lowercase, main.texts, main.column)
     counts = sum((part.skipped for part in texts.values()), Counter[str]())
     tokenizer, encoded = encode(list(texts.values()), splitter, options, counts)
-    details = {
+    details: dict[str, Any] = {
         "format": main.format,
         "column": main.column,
         "encodings": dict(sum((part.encodings for part in texts.values()), Counter[str]())),
@@ -84,24 +84,27 @@ def load_corpus(source: Source, options: DataOptions = DataOptions(), seed: int 
     }
     splits = dict(zip(texts, encoded, strict=True))
     examples = [tokenizer.decode(row) for row in splits["train"].padded(slice(5))]
+    _split(splits, main.name, options.held_out, seed, counts)
+    details |= {name: counts[name] for name in _COUNTS} | {"examples": examples}
+    return Corpus(splits["train"], splits["validation"], splits.get("test"), tokenizer, details)
 
+
+def _split(splits: dict[str, Sequences], source: str, share: float, seed: int, counts: Counter[str]) -> None:
+    """Move a share of "train" to "validation" unless there is one, and count the rows that repeat."""
     groups: dict[bytes, int] = {}
     group_of_row = np.array([groups.setdefault(key, len(groups)) for key in splits["train"].row_keys()])
     counts["duplicates"] = len(group_of_row) - len(groups)
     in_train = np.ones(len(groups), dtype=bool)
     if "validation" not in splits:
         if len(groups) < 2:
-            raise InputError(f"{main.name} is too small to split: it needs two different sequences, or --validation")
-        in_train[_hold_out(np.bincount(group_of_row), options.held_out, seed)] = False
+            raise InputError(f"{source} is too small to split: it needs two different sequences, or --validation")
+        in_train[_hold_out(np.bincount(group_of_row), share, seed)] = False
     for name in splits.keys() - {"train"}:
         shared = [groups[key] for key in splits[name].row_keys() if key in groups]
         counts[f"{name}_also_in_train"] = int(in_train[shared].sum())
     if "validation" not in splits:
         kept = in_train[group_of_row]
         splits |= {"train": splits["train"].select(kept), "validation": splits["train"].select(~kept)}
-
-    details |= {name: counts[name] for name in _COUNTS} | {"examples": examples}
-    return Corpus(splits["train"], splits["validation"], splits.get("test"), tokenizer, details)
 
 
 def _hold_out(copies: np.ndarray, share: float, seed: int) -> np.ndarray:

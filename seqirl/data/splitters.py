@@ -1,5 +1,7 @@
 """The ways of cutting text into pieces and joining them again. A Tokenizer adds the vocabulary."""
 
+import itertools
+import json
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -7,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from seqirl.data.text import normalize
 from seqirl.errors import InputError
 
 
@@ -111,10 +114,11 @@ class HuggingFace(Splitter):
 
     def __init__(self, definition: str) -> None:
         self.definition = definition
-        self._backend = _tokenizers().Tokenizer.from_str(definition)
-        self._backend.no_truncation()
-        self._backend.no_padding()
-        self.unknown = getattr(self._backend.model, "unk_token", None) or None
+        parsed = json.loads(definition) | {"truncation": None, "padding": None}
+        backend = _tokenizers().Tokenizer.from_str(json.dumps(parsed))
+        self._backend = backend.compile() if hasattr(backend, "compile") else backend  # a step since tokenizers 1.0
+        unknown_id = parsed["model"].get("unk_id")
+        self.unknown = parsed["model"].get("unk_token") if unknown_id is None else self._backend.id_to_token(unknown_id)
 
     @classmethod
     def load(cls, name: str) -> "HuggingFace":
@@ -129,11 +133,16 @@ class HuggingFace(Splitter):
             raise InputError(f"{_not_built_in(name)}, and did not load as a Hugging Face tokenizer: {reason}") from None
 
     def split(self, text: str) -> list[str]:
-        return self._backend.encode(text, add_special_tokens=False).tokens
+        return list(map(self._backend.id_to_token, self._backend.encode(text, add_special_tokens=False).ids))
 
     def join(self, pieces: Sequence[str]) -> str:
-        decoder = self._backend.decoder
-        return " ".join(pieces) if decoder is None else decoder.decode(list(pieces))
+        parts = []
+        for known, run in itertools.groupby(pieces, lambda piece: self._backend.token_to_id(piece) is not None):
+            if known:
+                parts.append(self._backend.decode(list(map(self._backend.token_to_id, run)), skip_special_tokens=False))
+            else:  # the placeholder, where the tokenizer has no unknown token of its own
+                parts.extend(run)
+        return normalize("".join(parts))  # sampled bytes can spell a line break
 
     def placeholder(self, attempt: int) -> str:
         return self.unknown or super().placeholder(attempt)

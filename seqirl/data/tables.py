@@ -20,12 +20,14 @@ _HEAD = 20  # rows searched for the header
 _NUMBER = re.compile(r"[-+]?[\d.,]*(?:[eE][-+]?\d+)?")
 
 
-def read_table(text: str, name: str, column: str | None, skipped: Counter[str]) -> tuple[str, Cells]:
+def read_table(text: str, name: str, column: str | None, skipped: Counter[str]) -> tuple[str | None, Cells]:
     """The chosen column's name and cells. Rows that repeat the header or stand above it are counted in skipped."""
     delimiter, header_line, named = _find_header(text, column)
     rows = _parse(text, name, delimiter)
     header = next(row for line, row in rows if line == header_line)
     body = [(line, row) for line, row in rows if line > header_line and row != header]
+    if not header:
+        return None, []
     skipped["skipped_header_rows"] += sum(1 for line, row in rows if row and (line < header_line or row == header)) - 1
     if named and len(header) == 1:  # with a single column, a comma is part of the text
         body = [(line, [delimiter.join(row)]) for line, row in body]

@@ -16,7 +16,7 @@ Rows = Sequence[Sequence[Token]] | np.ndarray | torch.Tensor | Sequences
 def token_lists(rows: Rows, end_token: Token | None) -> list[Sequence[Token]]:
     """Each row as plain tokens, up to its end token. A split of a corpus knows its own."""
     if isinstance(rows, Sequences):
-        rows, end_token = rows.tolist(), rows.end_token
+        end_token = rows.end_token
     lists: list[Any] = [_plain(row) for row in _plain(rows)]
     for row in lists:
         if not isinstance(row, list | tuple) or (row and not isinstance(row[0], str | int | np.integer)):
