@@ -11,18 +11,31 @@ if TYPE_CHECKING:
     from seqirl import data as data
     from seqirl import metrics as metrics
     from seqirl import ops as ops
+    from seqirl import training as training
+    from seqirl.config import Config as Config
     from seqirl.errors import InputError as InputError
     from seqirl.models import Generator as Generator
     from seqirl.models import PartialReward as PartialReward
     from seqirl.models import action_values as action_values
+    from seqirl.run.directory import Run as Run
+    from seqirl.run.directory import load as load
+    from seqirl.run.evaluation import evaluate as evaluate
+    from seqirl.training import UserReward as UserReward
+    from seqirl.training import train as train
 
 # Names load on first use, so that `seqirl --help` does not wait for torch.
-_SUBMODULES = ("data", "metrics", "ops")
+_SUBMODULES = ("data", "metrics", "ops", "training")
 _HOMES = {
     "InputError": "errors",
     "Generator": "models",
     "PartialReward": "models",
     "action_values": "models",
+    "Config": "config",
+    "Run": "run.directory",
+    "load": "run.directory",
+    "evaluate": "run.evaluation",
+    "UserReward": "training",
+    "train": "training",
 }
 __all__ = [*_SUBMODULES, *_HOMES]
 

@@ -1,0 +1,5 @@
+import sys
+
+from seqirl.cli import main
+
+sys.exit(main())

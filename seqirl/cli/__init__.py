@@ -1,0 +1,56 @@
+"""The command line.
+
+A command is a module here, named in COMMANDS, with `main(arguments)`. It imports torch only after parsing, so that
+--help answers at once.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from seqirl.errors import InputError
+
+COMMANDS = {
+    "train": "Train on your data, or on `oracle`, into a run directory",
+    "sample": "Print samples from a run, one a line",
+    "score": "Give each line of a file the learned metric, and show the spans it dislikes",
+    "evaluate": "Measure the quality and diversity of a run, or of a file of samples",
+    "inspect": "Show how data is read, tokenized and split",
+    "report": "Make tables and plots over runs, with mean and spread over seeds",
+    "info": "Show what was built, and what runs on this machine",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if command in ("-h", "--help"):
+            print(_usage())
+        elif command in COMMANDS:
+            importlib.import_module(f"{__name__}.{command}").main(rest)
+        else:
+            raise InputError(f"unknown command {command!r}: choose from {', '.join(COMMANDS)}")
+        sys.stdout.flush()
+    except InputError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        # The reader has all it wants. Python flushes once more as it exits, which must go somewhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        return _fail("interrupted" + "; the same command with --resume continues the run" * (command == "train"), 130)
+    return 0
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
+    return f"usage: seqirl COMMAND [--help] ...\n\nTrain sequence generators by inverse RL.\n\n{commands}"
+
+
+def _fail(message: str, status: int = 1) -> int:
+    if os.environ.get("LOCAL_RANK", "0") == "0":  # Under torchrun, every process has the same error.
+        print(f"seqirl: {' '.join(message.splitlines())}", file=sys.stderr)
+    return status

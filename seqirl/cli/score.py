@@ -1,0 +1,60 @@
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from seqirl.cli.common import encode_texts, open_run, parse
+from seqirl.data.options import DataOptions
+
+
+@dataclass(frozen=True)
+class Score:
+    """Print, for each line: its learned metric from 0 to 1, its text and the spans that score low, between tabs."""
+
+    run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
+    """The run directory."""
+    file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE")]
+    """One sequence a line, or any other format that `train` reads. Blank lines are skipped."""
+    column: str | None = None
+    """The column of a table, where it is ambiguous."""
+    threshold: float = 0.5
+    """Show spans that score below this."""
+    sort: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Rerank: the best line first."""
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Print JSON Lines, with line numbers and each token's score."""
+    device: str = "auto"
+    """auto is the GPU when there is one."""
+
+
+def main(arguments: list[str]) -> None:
+    options = parse(Score, arguments)
+
+    from seqirl.data import read_texts
+
+    run = open_run(options.run, options.device)
+    scorer, texts = run.scorer, read_texts(options.file, DataOptions(column=options.column))
+    rows = encode_texts(run, texts)
+    scored = scorer.explain(rows, options.threshold)
+    order = sorted(range(len(rows)), key=lambda i: -scored[i].score) if options.sort else range(len(rows))
+    for i in order:
+        # The line's own pieces, so that an unknown word is shown as it was written.
+        pieces, join = run.tokenizer.split(texts.texts[i]), run.tokenizer.splitter.join
+        spans = [
+            {
+                "start": start,
+                "stop": stop,
+                "score": score,
+                "text": join(pieces[start:stop]) + " </s>" * (stop > len(pieces)),
+            }
+            for start, stop, score in scored[i].disliked
+        ]
+        if options.json:
+            tokens = list(zip(pieces, scored[i].tokens.tolist(), strict=False))
+            line = {"line": texts.lines[i], "score": scored[i].score, "text": texts.texts[i]}
+            print(json.dumps(line | {"disliked": spans, "tokens": tokens}))
+        else:
+            shown = " ".join(f"[{span['text']}] {span['score']:.2f}" for span in spans)
+            print(f"{scored[i].score:.4f}", texts.texts[i].replace("\t", " "), shown, sep="\t")

@@ -1,0 +1,277 @@
+"""The settings of a run: one typed definition for flags, TOML files and Python. Imports nothing heavy."""
+
+import dataclasses
+import difflib
+import math
+import os
+import tomllib
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+import tomli_w
+
+from seqirl.data.options import DataOptions
+from seqirl.errors import InputError
+
+Method = Literal["MLE", "PG_S_exp", "PG_L_exp", "PG_SL_exp"]
+Settings = TypeVar("Settings")
+
+WHOLE = 0
+"""The window that spans the longest sequence."""
+_METHOD_WINDOWS = {"PG_S_exp": (4,), "PG_L_exp": (WHOLE,), "PG_SL_exp": (4, WHOLE)}
+
+
+@dataclass(frozen=True)
+class OracleOptions:
+    """The data that an oracle makes, when DATA is `oracle` or a .safetensors file."""
+
+    sequences: int = 10_000
+    """Training sequences. A tenth as many are drawn for validation, and again for the test."""
+    length: int = 20
+    """Tokens in each sequence."""
+    vocab_size: int = 5_000
+    """The built-in oracle's vocabulary."""
+    width: int = 32
+    """The built-in oracle's embedding and hidden size."""
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The generator."""
+
+    embed_dim: int | None = None
+    """Unset: 64, or an oracle's own."""
+    hidden_dim: int | None = None
+    """Unset: 64, or an oracle's own."""
+    num_layers: int = 1
+    """LSTM layers."""
+    dropout: float = 0.2
+    """On the embedding and the LSTM's output, in MLE steps only."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How one stage is optimised."""
+
+    steps: int | None = None
+    """The most updates. Unset: 1,500, or three passes over the data if that is more."""
+    learning_rate: float = 0.01
+    """AdamW's."""
+    anneal: bool = True
+    """Whether the learning rate falls to 0 over the second half of the steps."""
+    weight_decay: float = 0.0
+    """AdamW's."""
+    check_every: int = 100
+    """Steps between checks, each of which validates, logs and saves."""
+    patience: int = 4
+    """Stop after this many checks without a new best; 0 never stops early."""
+    keep: Literal["best", "last"] = "best"
+    """Which check's weights the stage keeps, among those above its floor."""
+
+
+@dataclass(frozen=True)
+class MleOptions(Schedule):
+    """Pre-training by maximum likelihood. The best check has the lowest validation NLL."""
+
+    weight_decay: float = 0.1
+
+
+@dataclass(frozen=True)
+class RewardOptions(Schedule):
+    """Expert-based reward training. The best check has the lowest validation loss."""
+
+    learning_rate: float = 0.003
+    windows: tuple[int, ...] | None = None
+    """One reward for each; 0 is the whole sequence. Unset: the method's, S being 4 and L being 0."""
+    scales: tuple[float, ...] | None = None
+    """Each reward's weight α. Unset: 1."""
+    taus: tuple[float, ...] | None = None
+    """Each reward's τ. Unset: 0.001 for windows of 1 to 9, else 1.5."""
+    edit_rate: float | None = None
+    """The share of tokens changed in a fake. Unset: 0.15, or 0.25 for an oracle."""
+    edits: Literal["auto", "uniform", "frequency"] = "auto"
+    """How replacements are drawn. auto is frequency, or uniform for an oracle."""
+    filters: float = 0.25
+    """The number of filters, as a multiple of the paper's."""
+
+
+@dataclass(frozen=True)
+class PolicyOptions(Schedule):
+    """Policy gradient. The best check has the highest reward, or BLEU, above the diversity floor."""
+
+    steps: int | None = 200
+    """The most updates."""
+    learning_rate: float = 0.002
+    anneal: bool = False
+    check_every: int = 10
+    rollouts: int = 4
+    """Continuations of each prefix."""
+    entropy_weight: float = 0.02
+    """β of the entropy term."""
+    length_weight: float = 1.0
+    """The weight of the term that holds sample lengths to the data's."""
+    select: Literal["reward", "bleu"] = "reward"
+    """What the best check has most of: the mean reward, or BLEU-4 on the validation split."""
+    min_entropy: float = 0.6
+    """The floor on entropy per token, as a share of the MLE model's."""
+    min_distinct: float = 0.95
+    """The floor on distinct samples, as a share of the MLE model's."""
+    max_length_drift: float = 0.1
+    """How much further than the MLE model's the mean length may lie from the data's, as a share of the data's."""
+
+
+@dataclass(frozen=True)
+class CustomOptions:
+    """Your own reward, mixed with the learned ones."""
+
+    function: str | None = None
+    """module:function or file.py:function. It takes a batch and returns one score for each item."""
+    input: Literal["text", "tokens"] = "text"
+    """Whether it takes a list of strings or an int64 tensor of padded rows."""
+    window: int | None = None
+    """Unset: the items are whole sequences. Otherwise they are runs of this many tokens."""
+    scale: float = 1.0
+    """Its weight beside the learned rewards, which score from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class EvaluationOptions:
+    """The figures at each policy-gradient check and at the end."""
+
+    samples: int = 1_000
+    """Samples behind each final figure. Checks draw half as many."""
+    temperatures: tuple[float, ...] = (0.5, 0.75, 1.25)
+    """The quality-diversity sweep, besides 1."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """Everything that decides a run's result, besides its data."""
+
+    method: Method = "PG_S_exp"
+    """MLE alone, or then policy gradient (PG) on a short (S) or long (L) expert-based reward, or on both."""
+    seed: int = 0
+    """Seeds the weights, batches and samples."""
+    data_seed: int = 0
+    """Seeds the held-out split, or the oracle and its sequences."""
+    batch_size: int = 40
+    """Sequences in each update, over all processes."""
+    data: DataOptions = field(default_factory=DataOptions)
+    oracle: OracleOptions = field(default_factory=OracleOptions)
+    model: ModelOptions = field(default_factory=ModelOptions)
+    mle: MleOptions = field(default_factory=MleOptions)
+    reward: RewardOptions = field(default_factory=RewardOptions)
+    policy: PolicyOptions = field(default_factory=PolicyOptions)
+    custom: CustomOptions = field(default_factory=CustomOptions)
+    evaluation: EvaluationOptions = field(default_factory=EvaluationOptions)
+
+    def updated(self, changes: Mapping[str, Any]) -> "Config":
+        """A copy with nested changes, such as {"policy": {"steps": 50}}. An unknown key or wrong type is an error."""
+        return _updated(self, changes, "")
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting under its dotted name."""
+        return _flatten(dataclasses.asdict(self))
+
+    def to_toml(self) -> str:
+        """TOML has no null, so unset values are left out."""
+        return tomli_w.dumps(dataclasses.asdict(self, dict_factory=lambda kv: {k: v for k, v in kv if v is not None}))
+
+    def learned_rewards(self) -> list[tuple[int, float, float]]:
+        """The window, scale and τ of each reward to train."""
+        if self.method == "MLE":
+            return []
+        options = self.reward
+        windows = _METHOD_WINDOWS[self.method] if options.windows is None else options.windows
+        scales = options.scales or [1.0] * len(windows)
+        taus = options.taus or [0.001 if 0 < window < 10 else 1.5 for window in windows]
+        if not len(set(windows)) == len(windows) == len(scales) == len(taus):
+            raise InputError(f"reward.windows {list(windows)} must differ, and have one scale and one tau each")
+        return list(zip(windows, scales, taus, strict=True))
+
+    def check(self) -> None:
+        """Raise InputError for the first value of the wrong type or out of range."""
+        Config().updated(dataclasses.asdict(self))
+        for name, setting in self.flat().items():
+            least, most = _RANGES.get(name) or _RANGES.get(name.rpartition(".")[2], (0, math.inf))
+            for value in setting if isinstance(setting, tuple | list) else [setting]:
+                if isinstance(value, int | float) and not (least <= value <= most and math.isfinite(value)):
+                    allowed = f"from {least:g} to {most:g}" if most < math.inf else f"finite and at least {least:g}"
+                    raise InputError(f"{name} must be {allowed}, not {value}")
+        self.learned_rewards()
+
+
+# By full or last name. Other numbers are at least 0.
+_RANGES = {
+    **dict.fromkeys(("seed", "data_seed", "scale", "scales"), (-math.inf, math.inf)),
+    **dict.fromkeys(("length", "width", "embed_dim", "hidden_dim", "num_layers"), (1, math.inf)),
+    **dict.fromkeys(("check_every", "rollouts", "window"), (1, math.inf)),
+    **dict.fromkeys(("batch_size", "sequences", "vocab_size"), (2, math.inf)),
+    **dict.fromkeys(("min_entropy", "min_distinct"), (0, 1)),
+    "dropout": (0, 0.99),
+    "edit_rate": (0.001, 1),
+    "filters": (0.01, 100),
+    "samples": (4, math.inf),
+    "temperatures": (0.001, 1000),
+}
+
+QUICK: dict[str, Any] = {
+    "oracle": {"sequences": 1_000, "vocab_size": 200},
+    "model": {"embed_dim": 16, "hidden_dim": 16},
+    "mle": {"steps": 60, "check_every": 30},
+    "reward": {"steps": 40, "check_every": 20, "filters": 0.1},
+    "policy": {"steps": 6, "check_every": 3, "rollouts": 2},
+    "evaluation": {"samples": 100, "temperatures": [0.5]},
+}
+"""What --quick changes: enough to try every stage in seconds, and too little to learn much."""
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A file's settings, for Config.updated."""
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def _flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def _updated(settings: Settings, changes: Any, prefix: str) -> Settings:
+    if not isinstance(changes, Mapping):
+        raise InputError(f"{prefix[:-1]} must be a table of settings, not {changes!r}")
+    hints, values = get_type_hints(type(settings)), {}
+    for spelling, value in changes.items():
+        key = spelling.replace("-", "_")
+        if key not in hints:
+            close = difflib.get_close_matches(prefix + key, [*Config().flat(), *get_type_hints(Config)], 1)
+            raise InputError(f"unknown setting {prefix}{spelling}" + (f"; did you mean {close[0]}?" if close else ""))
+        if dataclasses.is_dataclass(hints[key]):
+            values[key] = _updated(getattr(settings, key), value, f"{prefix}{key}.")
+        else:
+            values[key] = _typed(value, hints[key], prefix + key)
+    return dataclasses.replace(settings, **values)  # type: ignore[type-var]
+
+
+def _typed(value: Any, hint: Any, name: str) -> Any:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is types.UnionType:  # always X | None
+        return None if value is None else _typed(value, arguments[0], name)
+    if origin is tuple and isinstance(value, list | tuple):
+        return tuple(_typed(item, arguments[0], name) for item in value)
+    if hint is float and isinstance(value, int | float) and not isinstance(value, bool):
+        return float(value)
+    if type(value) is hint or (origin is Literal and value in arguments):
+        return value
+    words = {int: "a whole number", float: "a number", bool: "true or false", str: "a string", tuple: "a list"}
+    wanted = f"one of {', '.join(arguments)}" if origin is Literal else words[origin or hint]
+    raise InputError(f"{name} must be {wanted}, not {value!r}")

@@ -1,0 +1,1 @@
+"""Run directories: their files, and loading, scoring, evaluating and reporting what they hold."""

@@ -1,0 +1,20 @@
+"""The training algorithms, one short function each, and `train`, which runs them in turn."""
+
+from seqirl.training.custom import UserReward
+from seqirl.training.mle import mle_step
+from seqirl.training.pipeline import train
+from seqirl.training.policy_gradient import advantages, length_penalty, policy_gradient_step, policy_loss
+from seqirl.training.reward import edited_experts, reward_loss, reward_step
+
+__all__ = [
+    "UserReward",
+    "advantages",
+    "edited_experts",
+    "length_penalty",
+    "mle_step",
+    "policy_gradient_step",
+    "policy_loss",
+    "reward_loss",
+    "reward_step",
+    "train",
+]

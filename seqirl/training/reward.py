@@ -1,0 +1,39 @@
+"""Expert-based reward training (section 4 of the paper)."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from seqirl import ops
+from seqirl.models import PartialReward
+from seqirl.training.distributed import descend, gather
+
+Fakes = Callable[[Tensor], Tensor]
+"""Gives new fakes in the shape of a batch of experts: edited copies, or a generator's samples."""
+
+
+def edited_experts(
+    vocab_size: int, rate: float, frequencies: Tensor | None = None, end_token: int | None = None
+) -> Fakes:
+    """Fakes that are the experts with a share of their tokens changed, anew on each call."""
+    return lambda expert: ops.edit_tokens(expert, vocab_size, rate, frequencies, end_token)
+
+
+def reward_loss(
+    reward: PartialReward, expert: Tensor, fake: Tensor, tau: float, end_token: int | None = None
+) -> Tensor:
+    """Eq. 8, over the windows that start before the end of their own row."""
+    expert_logits, fake_logits = gather(reward(expert)), gather(reward(fake))
+    expert, fake = gather(expert), gather(fake)
+    masks = ops.sequence_mask(expert, end_token), ops.sequence_mask(fake, end_token)
+    return ops.hamming_bce(expert_logits, fake_logits, expert, fake, tau, masks)
+
+
+def reward_step(
+    reward: PartialReward, optimizer: Optimizer, expert: Tensor, fakes: Fakes, tau: float, end_token: int | None = None
+) -> Tensor:
+    """One update on telling the experts from new fakes. Returns the loss, and leaves the reward in eval mode."""
+    loss = reward_loss(reward.train(), expert, fakes(expert), tau, end_token)
+    reward.eval()
+    return descend(optimizer, loss)
