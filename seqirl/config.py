@@ -102,15 +102,16 @@ class RewardOptions(Schedule):
 class PolicyOptions(Schedule):
     """Policy gradient. The best check has the highest reward, or BLEU, above the diversity floor."""
 
-    steps: int | None = 200
+    steps: int | None = 500
     """The most updates."""
-    learning_rate: float = 0.002
+    learning_rate: float = 0.001
     anneal: bool = False
     check_every: int = 10
+    patience: int = 6
     rollouts: int = 4
     """Continuations of each prefix."""
-    entropy_weight: float = 0.02
-    """β of the entropy term."""
+    entropy_weight: float = 0.0
+    """β of the entropy term. It spreads probability over all tokens, good or bad."""
     length_weight: float = 1.0
     """The weight of the term that holds sample lengths to the data's."""
     select: Literal["reward", "bleu"] = "reward"

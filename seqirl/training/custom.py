@@ -70,7 +70,7 @@ class BoundReward:
 
 def _import(name: str) -> Callable[[Any], Any]:
     module, _, attribute = name.rpartition(":")
-    if not module or not attribute:
+    if not module or not attribute or (module.startswith(".") and not module.endswith(".py")):
         raise InputError(f"custom.function must be module:function or file.py:function, not {name!r}")
     # As under `python -m`, modules in the working directory can be found.
     if str(Path.cwd()) not in sys.path:

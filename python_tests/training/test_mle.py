@@ -1,0 +1,23 @@
+import torch
+import torch.nn.functional as F
+
+import seqirl
+from seqirl.training import mle_step
+
+
+def test_step_descends_the_nll_of_the_unpadded_tokens():
+    torch.manual_seed(0)
+    generator = seqirl.Generator(5, 4, 4, start_token=0, end_token=1)
+    tokens = torch.tensor([[2, 3, 1, 1], [4, 2, 3, 1]])
+    logits = generator.head(generator.lstm(generator.embedding(F.pad(tokens[:, :-1], (1, 0))))[0])[..., 1:]
+    expected = F.cross_entropy(logits.flatten(0, 1), torch.tensor([1, 2, 0, -100, 3, 1, 2, 0]))
+    after = [
+        w - 0.5 * g
+        for w, g in zip(generator.parameters(), torch.autograd.grad(expected, [*generator.parameters()]), strict=True)
+    ]
+
+    loss = mle_step(generator, torch.optim.SGD(generator.parameters(), 0.5), tokens)
+
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(list(generator.parameters()), after)
+    assert not generator.training
