@@ -60,6 +60,8 @@ def read_manifest(directory: Path) -> dict[str, Any]:
             raise damaged(path, f"{key!r} is missing or of the wrong type")
     if not manifest["generators"] or not all(str(name).replace("-", "").isalnum() for name in stage_names(manifest)):
         raise damaged(path, "its stages are not plain names")
+    if manifest["length"] < 1 or not all(isinstance(scale, int | float) for scale in manifest["rewards"].values()):
+        raise damaged(path, "its length or a reward's scale is impossible")
     return manifest
 
 

@@ -137,7 +137,7 @@ def _dataset(data: Source | Corpus, config: Config, resumed: Path | None, earlie
     manifest = read_manifest(holder)
     name = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
     if name == manifest["source"] and name != "oracle" and not Path(name).expanduser().exists():
-        before = workspace.starting_config(holder, True, None)
+        before = workspace.saved_config(holder)
         if (before.data, before.oracle, before.data_seed) == (config.data, config.oracle, config.data_seed):
             return read_dataset(holder)
     dataset = Dataset.from_source(data, config)

@@ -22,16 +22,20 @@ from seqirl.training.stages import reward_name
 _INHERITED = ("seed", "data_seed", "batch_size", "data", "oracle", "model", "mle", "reward")
 
 
+def saved_config(directory: Path) -> Config:
+    run.read_manifest(directory)
+    if not (directory / run.CONFIG).exists():
+        raise InputError(f"{directory / run.CONFIG} is missing")
+    return Config().updated(read_toml(directory / run.CONFIG))
+
+
 def starting_config(out: Path, resume: bool, reuse: Path | None) -> Config:
     """The settings that the user's own go on top of: the resumed run's, those of reused stages, or the defaults."""
     if resume and (out / run.CONFIG).exists():
-        run.read_manifest(out)
-        return Config().updated(read_toml(out / run.CONFIG))
+        return saved_config(out)
     if reuse is not None:
-        run.read_manifest(reuse)
-        return Config().updated(
-            {key: value for key, value in read_toml(reuse / run.CONFIG).items() if key in _INHERITED}
-        )
+        earlier = saved_config(reuse)
+        return Config(**{name: getattr(earlier, name) for name in _INHERITED})
     return Config()
 
 
@@ -53,7 +57,9 @@ def refuse_to_overwrite(out: Path, resume: bool, overwrite: bool) -> None:
     if resume and overwrite:
         raise InputError("--resume and --overwrite exclude each other")
     if (out / run.MANIFEST).exists():
-        if not resume and not overwrite:
+        if resume:
+            run.read_manifest(out)
+        elif not overwrite:
             raise InputError(f"{out} already holds a run: add --resume to continue it, or --overwrite to replace it")
     elif out.exists() and (not out.is_dir() or any(path.suffix != PARTIAL for path in out.iterdir())):
         raise InputError(f"{out} exists and is not a run: choose a new or empty directory")
@@ -105,8 +111,8 @@ def create(out: Path, source: str, dataset: Dataset, config: Config, own: Sequen
         "rewards": {reward_name(window): scale for window, scale, _ in config.learned_rewards()},
         "user_rewards": [_described(reward) for reward in own],
     }
-    if (out / run.CONFIG).exists():
-        before = starting_config(out, True, None).flat()
+    if (out / run.CONFIG).exists() or run.stage_path(out, "data").exists():
+        before = saved_config(out).flat()
         for name, value in Config().updated(dataclasses.asdict(config)).flat().items():
             if value != before[name]:
                 change = f"{out} was started with {name} = {before[name]}, not {value}"
