@@ -1,0 +1,313 @@
+// Fuses the output layer with its softmax, a cache-sized block of logits at a time. The backward pass makes each
+// block again, turns it into its gradient, and multiplies that out at once.
+#include <algorithm>
+
+#include "common/maths.h"
+#include "cpu/dispatch.h"
+#include "cpu/faults.h"
+#include "cpu/product.h"
+#include "cpu/team.h"
+
+namespace seqirl::cpu::SEQIRL_SIMD {
+namespace {
+
+constexpr Index kBlock = 48;  // Tokens in a block of logits.
+
+// Up to kPanel unmasked rows, with their hidden states packed.
+struct Tile {
+  const Index* rows;
+  Index lanes;
+  float* panels;  // the model's, then the frozen one's
+
+  void pack_hidden(const HeadArgs& a) const {
+    pack(lanes, a.model.width, [&](Index i) { return a.model.hidden + rows[i] * a.model.width; }, panels);
+    pack(lanes, a.frozen.width, [&](Index i) { return a.frozen.hidden + rows[i] * a.frozen.width; }, frozen(a));
+  }
+
+  float* frozen(const HeadArgs& a) const { return panels + a.model.width * kPanel; }
+};
+
+// One model's logits for a tile and a block of tokens.
+class Logits {
+ public:
+  Logits(const HeadArgs& a, const OutputLayer& layer, const float* panel, Index lanes, Range tokens)
+      : bias_(layer.width ? layer.bias + tokens.begin : nullptr), coldness_(1 / a.temperature) {
+    if (!bias_) return;
+    const Left<float> weight{layer.weight + tokens.begin * layer.width, layer.width};
+    product(tokens.end - tokens.begin, lanes, layer.width, weight, {panel}, {sums});
+  }
+
+  // Written back, so that every later use sees the same rounding as the peak did.
+  Vec finish(Index v, Index lane) {
+    const Vec logit = (at(v, lane) + bias_[v]) * coldness_;
+    store(sums + v * kPanel + lane, logit);
+    return logit;
+  }
+
+  // Finishes a vector of lanes, and returns their largest logits.
+  Vec finish_all(Index count, Index lane) {
+    Vec even = splat(-INFINITY), odd = even;
+    for (Index v = 0; v + 1 < count; v += 2) {
+      even = max(even, finish(v, lane));
+      odd = max(odd, finish(v + 1, lane));
+    }
+    return max(count % 2 ? max(even, finish(count - 1, lane)) : even, odd);
+  }
+
+  Vec at(Index v, Index lane) const { return load(sums + v * kPanel + lane); }
+
+  alignas(64) float sums[kBlock * kPanel];
+
+ private:
+  const float* bias_;
+  float coldness_;
+};
+
+Range block_of(const HeadArgs& a, Index block) { return {block * kBlock, smaller(a.vocab, (block + 1) * kBlock)}; }
+
+std::vector<Index> unmasked_rows(const HeadArgs& a) {
+  std::vector<Index> rows;
+  rows.reserve(a.rows);
+  for (Index row = 0; row < a.rows; ++row) {
+    if (a.mask && !a.mask[row]) continue;
+    check_token(a.tokens[row], a.vocab);
+    rows.push_back(row);
+  }
+  return rows;
+}
+
+// The given tokens of a tile, for finding those that lie in a block.
+class Targets {
+ public:
+  Targets(const HeadArgs& a, const Tile& tile) {
+    for (Index i = 0; i < kPanel; ++i) tokens_[i] = i < tile.lanes ? static_cast<int>(a.tokens[tile.rows[i]]) : -1;
+  }
+
+  // Calls visit(lane, the place of its token's logit in the block).
+  template <class Visit>
+  void each_in(Range tokens, const Visit& visit) const {
+    for (Index first = 0; first < kPanel; first += kLanes) {
+      const Ints v = load<Ints>(tokens_ + first) - static_cast<int>(tokens.begin);
+      const Ints inside = (Bits)v < static_cast<unsigned>(tokens.end - tokens.begin);
+      if (max_lane((Vec)(inside & (Ints)splat(1))) == 0) continue;
+      for (Index i = 0; i < kLanes; ++i) {
+        if (inside[i]) visit(first + i, v[i] * kPanel + first + i);
+      }
+    }
+  }
+
+ private:
+  int tokens_[kPanel];
+};
+
+struct TileSums {
+  SoftmaxSums<Vec> model[kPanelVectors], frozen[kPanelVectors];
+};
+
+void add_block(const HeadArgs& a, Index count, Index lane, Logits& own, Logits& other, TileSums& tile) {
+  SoftmaxSums<Vec> model = tile.model[lane / kLanes];
+  model.raise_peak(own.finish_all(count, lane));
+  if (a.frozen.width) {
+    SoftmaxSums<Vec>& frozen = tile.frozen[lane / kLanes];
+    frozen.raise_peak(other.finish_all(count, lane));
+    Vec total{};
+    for (Index v = 0; v < count; ++v) total += exp_nonpositive(other.at(v, lane) - frozen.peak);
+    frozen.total += total;
+  }
+  // Summing a block on its own first keeps the rounding error small.
+  Vec total{}, spread{}, gap{};
+  for (Index v = 0; v < count; ++v) {
+    const Vec below = own.at(v, lane) - model.peak, e = exp_nonpositive(below);
+    total += e;
+    if (a.entropy) spread += weigh(e, below);
+    if (a.frozen.width) gap += weigh(e, own.at(v, lane) - other.at(v, lane));
+  }
+  tile.model[lane / kLanes] = {model.peak, model.total + total, model.spread + spread, model.gap + gap};
+}
+
+SoftmaxSums<float> lane_of(const SoftmaxSums<Vec>* sums, Index lane) {
+  const SoftmaxSums<Vec>& s = sums[lane / kLanes];
+  const Index i = lane % kLanes;
+  return {s.peak[i], s.total[i], s.spread[i], s.gap[i]};
+}
+
+// What the backward pass keeps for a tile.
+struct TileGradient {
+  LogitGradient<Vec> by_logit[kPanelVectors];
+  bool plain;  // Neither the entropy nor the KL has a gradient.
+
+  void fill(const HeadBackwardArgs& b, const Tile& tile) {
+    plain = true;
+    for (Index lane = 0; lane < kPanel; ++lane) {
+      const auto g = lane < tile.lanes ? logit_gradient(b, tile.rows[lane]) : LogitGradient<float>{};
+      LogitGradient<Vec>& to = by_logit[lane / kLanes];
+      const Index i = lane % kLanes;
+      to.peak[i] = g.peak, to.frozen_peak[i] = g.frozen_peak, to.constant[i] = g.constant;
+      to.own[i] = g.own, to.other[i] = g.other, to.chosen[i] = g.chosen;
+      plain &= g.own == 0 && g.other == 0;
+    }
+  }
+};
+
+// Overwrites a block of logits with the loss's gradient by them.
+void differentiate(const HeadArgs& a, const Tile& tile, const TileGradient& gradient, const Targets& targets,
+                   Range tokens, Logits& own) {
+  const Index count = tokens.end - tokens.begin;
+  const bool uses_frozen = a.frozen.width && !gradient.plain;
+  Logits other(a, uses_frozen ? a.frozen : OutputLayer{}, tile.frozen(a), tile.lanes, tokens);
+  for (Index lane = 0; lane < tile.lanes; lane += kLanes) {
+    const LogitGradient<Vec> g = gradient.by_logit[lane / kLanes];
+    own.finish_all(count, lane);
+    if (uses_frozen) other.finish_all(count, lane);
+    for (Index v = 0; v < count; ++v) {
+      const Vec logit = own.at(v, lane);
+      store(own.sums + v * kPanel + lane,
+            gradient.plain ? g.plain(logit) : g.full(logit, uses_frozen ? other.at(v, lane) : Vec{}));
+    }
+  }
+  targets.each_in(
+      tokens, [&](Index lane, Index at) { own.sums[at] += gradient.by_logit[lane / kLanes].chosen[lane % kLanes]; });
+}
+
+void add(float* to, const float* from, Index count, Into into) {
+  for (Index k = 0; k < count; k += kLanes) {
+    const Vec x = load_first(from + k, count - k);
+    store_first(to + k, into == Into::kSum ? x + load_first(to + k, count - k) : x, count - k);
+  }
+}
+
+}  // namespace
+
+void run(const HeadArgs& a, const Launch& launch) {
+  std::fill_n(a.stats, 4 * a.rows, 0.0f);
+  std::fill_n(a.softmax, 4 * a.rows, 0.0f);
+  const std::vector<Index> rows = unmasked_rows(a);
+  const Index count = static_cast<Index>(rows.size()), tiles = ceil_div(count, kPanel);
+  if (count == 0) return;
+  const Index blocks = ceil_div(a.vocab, kBlock), widths = a.model.width + a.frozen.width;
+  // The cut does not depend on the threads, so neither does the order of the sums.
+  const Index slices = Team{16}.slices(tiles, blocks / 12);
+  const Arrays<float> panels(launch, launch.threads, widths * kPanel);
+  TileSums* sums = launch.buffer<TileSums>(tiles * slices);
+  float* chosen = launch.buffer<float>(count);
+
+  const Team team = Team{launch.threads}.sized_for(round_up(count, kLanes) * a.vocab * (widths + 16));
+  team.each(tiles * slices, [&](Index task, Team own) {
+    const Index first = task / slices * kPanel;
+    const Tile tile{&rows[first], smaller(kPanel, count - first), panels[own.worker]};
+    tile.pack_hidden(a);
+    const Targets targets(a, tile);
+    for (Index j = 0; j < kPanelVectors; ++j) sums[task].model[j] = sums[task].frozen[j] = SoftmaxSums<Vec>::empty();
+    const Range slice = part(blocks, slices, task % slices);
+    for (Index block = slice.begin; block < slice.end; ++block) {
+      const Range tokens = block_of(a, block);
+      Logits model(a, a.model, tile.panels, tile.lanes, tokens),
+          frozen(a, a.frozen, tile.frozen(a), tile.lanes, tokens);
+      for (Index lane = 0; lane < tile.lanes; lane += kLanes) {
+        add_block(a, tokens.end - tokens.begin, lane, model, frozen, sums[task]);
+      }
+      targets.each_in(tokens, [&](Index lane, Index at) { chosen[first + lane] = model.sums[at]; });
+    }
+  });
+
+  team.sized_for(1000 * count).each(tiles, [&](Index tile, Team) {
+    TileSums& all = sums[tile * slices];
+    for (Index slice = 1; slice < slices; ++slice) {
+      for (Index j = 0; j < kPanelVectors; ++j) {
+        all.model[j].merge(sums[tile * slices + slice].model[j]);
+        all.frozen[j].merge(sums[tile * slices + slice].frozen[j]);
+      }
+    }
+    for (Index i = tile * kPanel; i < smaller(count, (tile + 1) * kPanel); ++i) {
+      write_stats(a, rows[i], chosen[i], lane_of(all.model, i % kPanel), lane_of(all.frozen, i % kPanel));
+    }
+  });
+  check_finite(all_finite(a.stats + kLogsumexp * a.rows, a.rows), "the hidden states or the output layer's weights");
+  check_finite(all_finite(a.softmax + kFrozenLogTotal * a.rows, a.rows), "the frozen model's hidden states or weights");
+}
+
+// Threads form a grid of row groups by vocabulary slices. Each slice has its own sum for the hidden states' gradient,
+// and each group its own for the weights', so no two threads write one place.
+void run(const HeadBackwardArgs& b, const Launch& launch) {
+  const HeadArgs& a = b.forward;
+  const std::vector<Index> rows = unmasked_rows(a);
+  const Index count = static_cast<Index>(rows.size()), width = a.model.width, padded = round_up(width, kLanes);
+  if (count < a.rows) std::fill_n(b.grad_hidden, a.rows * width, 0.0f);
+  if (count == 0) {
+    std::fill_n(b.grad_weight, a.vocab * width, 0.0f);
+    std::fill_n(b.grad_bias, a.vocab, 0.0f);
+    return;
+  }
+  const Team team = Team{launch.threads}.sized_for(3 * round_up(count, kLanes) * a.vocab * (width + 16));
+  const Index blocks = ceil_div(a.vocab, kBlock), slices = larger<Index>(1, smaller<Index>(team.threads, blocks / 4));
+  const Index groups = smaller(team.threads / slices, ceil_div(count, kPanel));
+  const Index most_tiles = smaller(ceil_div(count, kPanel), groups * 1024 / kPanel);  // in one round
+
+  const Arrays<float> panels(launch, most_tiles, (width + a.frozen.width) * kPanel);
+  const Arrays<float> hidden(launch, most_tiles, kPanel * padded);
+  const Arrays<float> by_hidden(launch, most_tiles * slices, width * kPanel);
+  const Arrays<float> by_block(launch, launch.threads, kBlock * padded);
+  const Arrays<float> by_weight(launch, groups - 1, a.vocab * width), by_bias(launch, groups - 1, a.vocab);
+  TileGradient* gradients = launch.buffer<TileGradient>(most_tiles);
+
+  for (Index done = 0; done < count; done += most_tiles * kPanel) {
+    const Index tiles = smaller(most_tiles, ceil_div(count - done, kPanel));
+    std::vector<Tile> tile;
+    std::vector<Targets> targets;
+    for (Index t = 0; t < tiles; ++t) {
+      tile.push_back({&rows[done + t * kPanel], smaller(kPanel, count - done - t * kPanel), panels[t]});
+      targets.emplace_back(a, tile[t]);
+    }
+    team.each(tiles, [&](Index t, Team) {
+      tile[t].pack_hidden(a);
+      gradients[t].fill(b, tile[t]);
+      for (Index i = 0; i < tile[t].lanes; ++i) {
+        const float* row = a.model.hidden + tile[t].rows[i] * width;
+        for (Index k = 0; k < width; k += kLanes) store(hidden[t] + i * padded + k, load_first(row + k, width - k));
+      }
+    });
+
+    team.each(groups * slices, [&](Index task, Team own) {
+      const Index group = task / slices;
+      const Range own_tiles = part(tiles, groups, group), slice = part(blocks, slices, task % slices);
+      if (own_tiles.begin == own_tiles.end) return;
+      float* grad_weight = group ? by_weight[group - 1] : b.grad_weight;
+      float* grad_bias = group ? by_bias[group - 1] : b.grad_bias;
+      for (Index block = slice.begin; block < slice.end; ++block) {
+        const Range tokens = block_of(a, block);
+        const Index size = tokens.end - tokens.begin;
+        Vec bias_sums[kBlock] = {};
+        for (Index t = own_tiles.begin; t < own_tiles.end; ++t) {
+          const Index lanes = tile[t].lanes;
+          Logits g(a, a.model, tile[t].panels, lanes, tokens);
+          differentiate(a, tile[t], gradients[t], targets[t], tokens, g);
+          product(width, lanes, size, {a.model.weight + tokens.begin * width, 1, width}, {g.sums},
+                  {by_hidden[t * slices + task % slices]}, block == slice.begin ? Into::kNew : Into::kSum);
+          product(size, width, lanes, {g.sums, kPanel}, {hidden[t], padded}, {by_block[own.worker], padded},
+                  t == own_tiles.begin ? Into::kNew : Into::kSum);
+          for (Index v = 0; v < size; ++v) {
+            for (Index lane = 0; lane < lanes; lane += kLanes) bias_sums[v] += g.at(v, lane);
+          }
+        }
+        for (Index v = 0; v < size; ++v) {
+          const Index token = tokens.begin + v;
+          add(grad_weight + token * width, by_block[own.worker] + v * padded, width, done ? Into::kSum : Into::kNew);
+          grad_bias[token] = (done ? grad_bias[token] : 0) + sum_lanes(bias_sums[v]);
+        }
+      }
+    });
+
+    team.each(tiles, [&](Index t, Team) {
+      float* total = by_hidden[t * slices];
+      for (Index slice = 1; slice < slices; ++slice)
+        add(total, by_hidden[t * slices + slice], width * kPanel, Into::kSum);
+      unpack(tile[t].lanes, width, total, [&](Index i) { return b.grad_hidden + tile[t].rows[i] * width; });
+    });
+  }
+  for (Index group = 1; group < groups; ++group) {
+    add(b.grad_weight, by_weight[group - 1], a.vocab * width, Into::kSum);
+    add(b.grad_bias, by_bias[group - 1], a.vocab, Into::kSum);
+  }
+}
+
+}  // namespace seqirl::cpu::SEQIRL_SIMD

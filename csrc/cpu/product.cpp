@@ -1,0 +1,133 @@
+#include "cpu/product.h"
+
+namespace seqirl::cpu::SEQIRL_SIMD {
+namespace {
+
+SEQIRL_INLINE Vec multiply_add(Vec sum, float a, Vec b) { return sum + a * b; }
+
+SEQIRL_INLINE Ints multiply_add(Ints sum, Pair a, Ints b) {
+#if defined(__AVX512VNNI__)
+  // With the intrinsic, GCC copies every sum to another register and back.
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a + Ints{}), "v"(b));
+  return sum;
+#elif defined(__x86_64__)
+#if defined(__AVX512F__)
+  sum += (Ints)_mm512_madd_epi16((__m512i)(a + Ints{}), (__m512i)b);
+#elif defined(__AVX2__)
+  sum += (Ints)_mm256_madd_epi16((__m256i)(a + Ints{}), (__m256i)b);
+#else
+  sum += (Ints)_mm_madd_epi16((__m128i)(a + Ints{}), (__m128i)b);
+#endif
+  asm("" : "+v"(sum));  // Keeps GCC from holding all the products at once, which spills the sums.
+  return sum;
+#else
+  return sum + static_cast<std::int16_t>(a) * ((Ints)((Bits)b << 16) >> 16) + (a >> 16) * (b >> 16);
+#endif
+}
+
+SEQIRL_INLINE Vec to_floats(Vec sum) { return sum; }
+using SEQIRL_SIMD::to_floats;
+
+template <class T>
+SEQIRL_INLINE const T* row_of(const Left<T>& left, Index i) {
+  return left.data + (left.rows ? left.rows[i] : i) * left.stride;
+}
+
+// Rows [begin, end) by Vectors vectors, Rows at a time with all their sums in registers. Returns where it stopped.
+template <int Rows, int Vectors, class T>
+__attribute__((noinline)) Index tiles(Index begin, Index end, Index depth, const Left<T> left,
+                                      const Lanes<const T> right, const Lanes<float> out, Into into) {
+  using V = std::conditional_t<std::is_same_v<T, float>, Vec, Ints>;
+  for (; begin + Rows <= end; begin += Rows) {
+    const T* rows[Rows];
+    V sums[Rows][Vectors];
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      rows[i] = row_of(left, begin + i);
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = V{};
+    }
+    const T* line = right.data;
+    Index at = 0, remaining = depth;
+    do {
+      V b[Vectors];
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) b[j] = load<V>(line + j * kLanes);
+#pragma GCC unroll 8
+      for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+        for (int j = 0; j < Vectors; ++j) sums[i][j] = multiply_add(sums[i][j], rows[i][at], b[j]);
+      }
+      at += left.step;
+      line += right.stride;
+    } while (--remaining);
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) {
+        float* to = out.data + (begin + i) * out.stride + j * kLanes;
+        store(to, into == Into::kSum ? load(to) + to_floats(sums[i][j]) : to_floats(sums[i][j]));
+      }
+    }
+  }
+  return begin;
+}
+
+template <int Vectors, class T, class... Rest>
+void columns(Index vectors, Index begin, Index end, Index depth, const Left<T>& left, const Rest&... rest) {
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) return columns<Vectors - 1>(vectors, begin, end, depth, left, rest...);
+  }
+  begin = tiles<(Vectors == kPanelVectors ? 6 : 8), Vectors>(begin, end, depth, left, rest...);
+  if (begin + 2 <= end) begin = tiles<2, Vectors>(begin, end, depth, left, rest...);
+  if (begin < end) tiles<1, Vectors>(begin, end, depth, left, rest...);
+}
+
+template <class T>
+void blocked(Index rows, Index lanes, Index depth, Left<T> left, Lanes<const T> right, Lanes<float> out, Into into) {
+  constexpr Index kRowBlock = 96;
+  for (Index row = 0; row < rows; row += kRowBlock) {
+    for (Index lane = 0; lane < lanes; lane += kPanel) {
+      for (Index k = 0; k < depth; k += kDepthBlock) {
+        columns<kPanelVectors>(ceil_div(lanes - lane, kLanes), row, smaller(rows, row + kRowBlock),
+                               smaller(kDepthBlock, depth - k),
+                               Left<T>{left.data + k * left.step, left.stride, left.step, left.rows},
+                               Lanes<const T>{right.data + k * right.stride + lane, right.stride},
+                               Lanes<float>{out.data + lane, out.stride}, k ? Into::kSum : into);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void product(Index rows, Index lanes, Index depth, Left<float> left, Lanes<const float> right, Lanes<float> out,
+             Into into) {
+  blocked(rows, lanes, depth, left, right, out, into);
+}
+
+void product(Index rows, Index lanes, Index depth, Left<Pair> left, Lanes<const Pair> right, Lanes<float> out,
+             Into into) {
+  blocked(rows, lanes, depth, left, right, out, into);
+}
+
+Vec row_dots(const float* matrix, Index rows, Index depth, const float* x) {
+  Vec sums[kLanes];
+#pragma GCC unroll 4
+  for (Index first = 0; first < kLanes; first += 4) {
+    const float* row[4];
+    Vec sum[4] = {};
+    for (Index i = 0; i < 4; ++i) row[i] = matrix + smaller(first + i, rows - 1) * depth;
+    Index k = 0;
+    for (; k + kLanes <= depth; k += kLanes) {
+      for (Index i = 0; i < 4; ++i) sum[i] += load(row[i] + k) * load(x + k);
+    }
+    if (k < depth) {
+      for (Index i = 0; i < 4; ++i) sum[i] += load_first(row[i] + k, depth - k) * load_first(x + k, depth - k);
+    }
+    for (Index i = 0; i < 4; ++i) sums[first + i] = sum[i];
+  }
+  return sum_each(sums);
+}
+
+}  // namespace seqirl::cpu::SEQIRL_SIMD
