@@ -48,3 +48,5 @@ if(SEQIRL_X86)
   add_instruction_set(avx512 ${avx512})
   add_instruction_set(avx512_vnni ${avx512} -mavx512vnni)
 endif()
+
+include(cmake/cuda.cmake)

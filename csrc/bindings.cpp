@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "cpu/dispatch.h"
+#include "cuda/dispatch.h"
 
 namespace py = pybind11;
 
@@ -101,17 +102,40 @@ EditArgs edit(const Field& f) {
           f["cumulative"], f["end_token"], f["seed"],   f["edited"]};
 }
 
+#ifdef SEQIRL_CUDA_ARCHITECTURES
+constexpr bool kHasCuda = true;
+#else
+constexpr bool kHasCuda = false;
+#define SEQIRL_CUDA_ARCHITECTURES ""
+#endif
+
+std::string cuda_obstacle([[maybe_unused]] int device) {
+  if constexpr (kHasCuda) return cuda::obstacle(device);
+  return "it was built with " SEQIRL_CUDA_BUILD;
+}
+
+// `device` is a CUDA device's index, or -1 for the CPU.
+template <class Args>
+void run_on(int device, const Args& args, const Launch& launch) {
+  if (device < 0) return cpu::run(args, launch);
+  if constexpr (kHasCuda) {
+    cuda::use_device(device);
+    return cuda::run(args, launch);
+  }
+  throw std::runtime_error(cuda_obstacle(device));
+}
+
 template <class Args>
 void bind(py::module_& module, const char* name, Args (*read)(const Field&)) {
-  module.def(name, [read](py::dict fields, py::function allocate, int threads) {
+  module.def(name, [read](py::dict fields, py::function allocate, int threads, int device, std::uintptr_t stream) {
     Owners owners;
     const Args args = read({fields, owners});
-    const Launch launch{threads, [&](std::size_t bytes) -> void* {
-                          py::gil_scoped_acquire locked;
-                          return static_cast<char*>(Field{allocate(bytes), owners});
-                        }};
+    const auto scratch = [&](std::size_t bytes) -> void* {
+      py::gil_scoped_acquire locked;
+      return static_cast<char*>(Field{allocate(bytes), owners});
+    };
     py::gil_scoped_release unlocked;
-    cpu::run(args, launch);
+    run_on(device, args, {threads, scratch, reinterpret_cast<void*>(stream)});
   });
 }
 
@@ -127,6 +151,9 @@ PYBIND11_MODULE(_C, module) {
   bind(module, "edit", edit);
   module.attr("simd_available") = cpu::available_sets();
   module.attr("simd") = cpu::available_sets()[cpu::chosen_set()];
+  module.attr("cuda_architectures") = SEQIRL_CUDA_ARCHITECTURES;
+  module.attr("cuda_build") = SEQIRL_CUDA_BUILD;
+  module.def("cuda_obstacle", cuda_obstacle);
 }
 
 }  // namespace seqirl

@@ -18,6 +18,7 @@ constexpr Token kNoToken = -1;
 struct Launch {
   int threads;
   std::function<void*(std::size_t)> allocate;
+  void* stream = nullptr;  // On CUDA, torch's current one. Memory freed early is reused only in this stream's order.
 
   template <class T>
   T* buffer(Index count) const {
