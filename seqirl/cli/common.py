@@ -48,6 +48,15 @@ def open_run(directory: Path, device: str) -> "Run":
     return run
 
 
+def read_samples(path: Path, column: str | None = None) -> "Texts":
+    from seqirl.data import DataOptions, read_texts
+
+    texts = read_texts(path, DataOptions(column=column))
+    if blank := texts.skipped["skipped_blank"]:
+        print(f"seqirl: blank lines skipped in {path}: {blank:,}", file=sys.stderr)
+    return texts
+
+
 def encode_texts(run: "Run", texts: "Texts") -> list[list[int]]:
     """Each text's ids, with the place of the first that the run cannot read."""
     rows = []

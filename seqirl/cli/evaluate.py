@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from seqirl.cli.common import encode_texts, open_run, parse, print_json, print_table
+from seqirl.cli.common import encode_texts, open_run, parse, print_json, print_table, read_samples
 from seqirl.data.options import DataOptions
 from seqirl.errors import InputError
 
@@ -48,7 +48,6 @@ def main(arguments: list[str]) -> None:
 
 
 def _of_run(options: Evaluate) -> list[dict[str, Any]]:
-    from seqirl.data import read_texts
     from seqirl.run.evaluation import Evaluator, evaluate
 
     if options.references or options.training or options.tokenizer != "auto":
@@ -58,20 +57,19 @@ def _of_run(options: Evaluate) -> list[dict[str, Any]]:
     run = open_run(options.path, options.device)
     if options.samples is None:
         return evaluate(run, options.number, [options.temperature], options.seed)
-    rows = encode_texts(run, read_texts(options.samples))
+    rows = encode_texts(run, read_samples(options.samples))
     evaluator = Evaluator(run, max(2, len(rows)))
     return [{"name": options.samples.name} | evaluator.rows(rows), evaluator.real()]
 
 
 def _of_file(options: Evaluate) -> list[dict[str, Any]]:
-    from seqirl.data import read_texts
     from seqirl.data.splitters import choose_splitter
     from seqirl.run.evaluation import real_figures, sample_figures
 
     if options.samples is not None:
         raise InputError(f"--samples goes with a run directory, which {options.path} is not")
     paths = options.path, options.references, options.training
-    texts = [None if path is None else read_texts(path) for path in paths]
+    texts = [None if path is None else read_samples(path) for path in paths]
     guide = next(text for text in reversed(texts) if text)  # Real data tells best which tokenizer suits.
     splitter = choose_splitter(options.tokenizer, DataOptions().lowercase, guide.texts, guide.column)
     split = str.split if options.tokenizer == "auto" and splitter.kind == "word" else splitter.split

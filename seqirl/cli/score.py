@@ -5,8 +5,7 @@ from typing import Annotated
 
 import tyro
 
-from seqirl.cli.common import encode_texts, open_run, parse
-from seqirl.data.options import DataOptions
+from seqirl.cli.common import encode_texts, open_run, parse, read_samples
 
 
 @dataclass(frozen=True)
@@ -31,11 +30,8 @@ class Score:
 
 def main(arguments: list[str]) -> None:
     options = parse(Score, arguments)
-
-    from seqirl.data import read_texts
-
     run = open_run(options.run, options.device)
-    scorer, texts = run.scorer, read_texts(options.file, DataOptions(column=options.column))
+    scorer, texts = run.scorer, read_samples(options.file, options.column)
     rows = encode_texts(run, texts)
     scored = scorer.explain(rows, options.threshold)
     order = sorted(range(len(rows)), key=lambda i: -scored[i].score) if options.sort else range(len(rows))

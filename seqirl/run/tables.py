@@ -43,9 +43,8 @@ def describe_data(summary: Mapping[str, Any]) -> str:
     column = f" (column {summary['column']})" if summary.get("column") else ""
     lines = [
         "Read {sequences:,} sequences, {tokens:,} tokens, as {format}".format_map(summary) + column,
-        "Tokenizer: {tokenizer}, vocabulary {vocabulary:,}; length {median_length} (median) to {length}".format_map(
-            summary
-        ),
+        "Tokenizer: {tokenizer}, vocabulary {vocabulary:,}".format_map(summary),
+        "Length: median {median_length}, longest {length}".format_map(summary),
         "Splits: {train:,} train, {validation:,} validation, {test:,} test".format_map(summary),
     ]
     notable = ("duplicates", "skipped_", "cut_", "unknown_", "validation_also", "test_also")
