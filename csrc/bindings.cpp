@@ -47,6 +47,12 @@ struct Field {
     return items;
   }
 
+  std::vector<float*> pointers() const {
+    std::vector<float*> items;
+    for (std::size_t i = 0; i < py::len(value); ++i) items.push_back((*this)[i]);
+    return items;
+  }
+
   template <class T>
   T record() const {
     return {(*this)[0], (*this)[1], (*this)[2], (*this)[3]};
@@ -102,6 +108,27 @@ EditArgs edit(const Field& f) {
           f["cumulative"], f["end_token"], f["seed"],   f["edited"]};
 }
 
+#ifdef SEQIRL_CPU_KERNELS
+LogitsArgs logits_forward(const Field& f) {
+  return {score(f), f["dropout"], f["seed"], f["features"], f["winners"], f["highway"]};
+}
+
+LogitsBackwardArgs logits_backward(const Field& f) {
+  const Field g = f["grads"];
+  return {logits_forward(f),       f["grad_logits"],       g["embedding"],
+          g["filters"].pointers(), g["biases"].pointers(), g["highway_weight"],
+          g["highway_bias"],       g["out_weight"],        g["out_bias"]};
+}
+
+RecurrenceArgs recurrence_forward(const Field& f) {
+  return {f["inputs"], f["weight"], f["batch"], f["length"], f["hidden"], f["outputs"], f["saved"]};
+}
+
+RecurrenceBackwardArgs recurrence_backward(const Field& f) {
+  return {recurrence_forward(f), f["grad_outputs"], f["grad_inputs"]};
+}
+#endif
+
 #ifdef SEQIRL_CUDA_ARCHITECTURES
 constexpr bool kHasCuda = true;
 #else
@@ -115,17 +142,17 @@ std::string cuda_obstacle([[maybe_unused]] int device) {
 }
 
 // `device` is a CUDA device's index, or -1 for the CPU.
-template <class Args>
+template <bool CpuOnly, class Args>
 void run_on(int device, const Args& args, const Launch& launch) {
   if (device < 0) return cpu::run(args, launch);
-  if constexpr (kHasCuda) {
+  if constexpr (kHasCuda && !CpuOnly) {
     cuda::use_device(device);
     return cuda::run(args, launch);
   }
   throw std::runtime_error(cuda_obstacle(device));
 }
 
-template <class Args>
+template <bool CpuOnly = false, class Args>
 void bind(py::module_& module, const char* name, Args (*read)(const Field&)) {
   module.def(name, [read](py::dict fields, py::function allocate, int threads, int device, std::uintptr_t stream) {
     Owners owners;
@@ -135,7 +162,7 @@ void bind(py::module_& module, const char* name, Args (*read)(const Field&)) {
       return static_cast<char*>(Field{allocate(bytes), owners});
     };
     py::gil_scoped_release unlocked;
-    run_on(device, args, {threads, scratch, reinterpret_cast<void*>(stream)});
+    run_on<CpuOnly>(device, args, {threads, scratch, reinterpret_cast<void*>(stream)});
   });
 }
 
@@ -149,6 +176,12 @@ PYBIND11_MODULE(_C, module) {
   bind(module, "head_backward", head_backward);
   bind(module, "bce", bce);
   bind(module, "edit", edit);
+#ifdef SEQIRL_CPU_KERNELS
+  bind<true>(module, "logits_forward", logits_forward);
+  bind<true>(module, "logits_backward", logits_backward);
+  bind<true>(module, "recurrence_forward", recurrence_forward);
+  bind<true>(module, "recurrence_backward", recurrence_backward);
+#endif
   module.attr("simd_available") = cpu::available_sets();
   module.attr("simd") = cpu::available_sets()[cpu::chosen_set()];
   module.attr("cuda_architectures") = SEQIRL_CUDA_ARCHITECTURES;

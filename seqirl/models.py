@@ -120,9 +120,9 @@ class PartialReward(nn.Module):
         top = (self.highway.weight, self.highway.bias, self.out.weight, self.out.bias)
         return ops.Cnn(self.window, self.embedding.weight, filters, biases, *top)
 
-    def forward(self, tokens: Any) -> Tensor:
-        """The logit of every window, [batch, length - window + 1]; differentiable."""
-        return ops.window_logits(self.cnn, tokens, self.dropout if self.training else 0.0)
+    def forward(self, tokens: Any, mask: Tensor | None = None) -> Tensor:
+        """The logit of every window, [batch, length - window + 1]; differentiable. It is 0 where `mask` is false."""
+        return ops.window_logits(self.cnn, tokens, self.dropout if self.training else 0.0, mask)
 
     def score(self, tokens: Any) -> Tensor:
         """The sigmoids of those logits: fused, no gradient, no dropout."""

@@ -33,11 +33,26 @@ SEQIRL_INLINE T softplus(T x) {
   return relu(x) + Elementary<T>::log1p(Elementary<T>::exp(-magnitude(x)));
 }
 
-// Updates c from the four gates' sums, and returns h.
+template <class T>
+struct LstmGates {
+  T input, forget, candidate, output;
+
+  // Updates c, and returns h.
+  SEQIRL_INLINE T update(T& c) const {
+    c = forget * c + input * candidate;
+    return output * hyperbolic_tangent(c);
+  }
+};
+
+// The gates, from their sums.
+template <class T>
+SEQIRL_INLINE LstmGates<T> lstm_gates(T input, T forget, T candidate, T output) {
+  return {sigmoid(input), sigmoid(forget), hyperbolic_tangent(candidate), sigmoid(output)};
+}
+
 template <class T>
 SEQIRL_INLINE T lstm_cell(T input, T forget, T candidate, T output, T& c) {
-  c = sigmoid(forget) * c + sigmoid(input) * hyperbolic_tangent(candidate);
-  return sigmoid(output) * hyperbolic_tangent(c);
+  return lstm_gates(input, forget, candidate, output).update(c);
 }
 
 // Appendix C, with `open` the sigmoid of the gate.

@@ -5,14 +5,22 @@
 #include <vector>
 
 #include "common/kernels.h"
+#include "cpu/args.h"
+
+#define SEQIRL_CPU_KERNELS                            \
+  SEQIRL_KERNELS                                      \
+  void run(const LogitsArgs&, const Launch&);         \
+  void run(const LogitsBackwardArgs&, const Launch&); \
+  void run(const RecurrenceArgs&, const Launch&);     \
+  void run(const RecurrenceBackwardArgs&, const Launch&);
 
 namespace seqirl::cpu {
 
 // clang-format off
-namespace baseline { SEQIRL_KERNELS }
-namespace avx2 { SEQIRL_KERNELS }
-namespace avx512 { SEQIRL_KERNELS }
-namespace avx512_vnni { SEQIRL_KERNELS }
+namespace baseline { SEQIRL_CPU_KERNELS }
+namespace avx2 { SEQIRL_CPU_KERNELS }
+namespace avx512 { SEQIRL_CPU_KERNELS }
+namespace avx512_vnni { SEQIRL_CPU_KERNELS }
 // clang-format on
 
 // The names of the sets that this machine runs, lowest first.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cpu/faults.h"
 #include "cpu/product.h"
 #include "cpu/team.h"
 
@@ -33,8 +34,8 @@ struct Filters {
   Index group_count() const { return static_cast<Index>(groups.size()); }
   const float* bias(const FilterGroup& group) const { return conv.banks[group.bank].bias + group.first; }
 
-  // Writes group.taps * width lines.
-  void pack_group(const FilterGroup& group, float* panel) const {
+  // Writes group.taps * width lines. Returns whether the weights are finite, since a maximum would hide a NaN.
+  bool pack_group(const FilterGroup& group, float* panel) const {
     const Index taps = group.taps, depth = conv.width * taps;
     const float* weight = conv.banks[group.bank].weight + group.first * depth;
     for (Index tap = 0; tap < taps && width > conv.width; ++tap) {
@@ -43,6 +44,7 @@ struct Filters {
     pack_lines(
         group.count, depth, [&](Index i) { return weight + i * depth; },
         [&](unsigned k) { return panel + (k % unsigned(taps) * width + k / unsigned(taps)) * kPanel; });
+    return all_finite(weight, group.count * depth);
   }
 
   void embed(Token token, float* out) const {

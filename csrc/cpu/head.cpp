@@ -169,13 +169,6 @@ void differentiate(const HeadArgs& a, const Tile& tile, const TileGradient& grad
       tokens, [&](Index lane, Index at) { own.sums[at] += gradient.by_logit[lane / kLanes].chosen[lane % kLanes]; });
 }
 
-void add(float* to, const float* from, Index count, Into into) {
-  for (Index k = 0; k < count; k += kLanes) {
-    const Vec x = load_first(from + k, count - k);
-    store_first(to + k, into == Into::kSum ? x + load_first(to + k, count - k) : x, count - k);
-  }
-}
-
 }  // namespace
 
 void run(const HeadArgs& a, const Launch& launch) {
@@ -262,8 +255,7 @@ void run(const HeadBackwardArgs& b, const Launch& launch) {
       tile[t].pack_hidden(a);
       gradients[t].fill(b, tile[t]);
       for (Index i = 0; i < tile[t].lanes; ++i) {
-        const float* row = a.model.hidden + tile[t].rows[i] * width;
-        for (Index k = 0; k < width; k += kLanes) store(hidden[t] + i * padded + k, load_first(row + k, width - k));
+        copy_padded(a.model.hidden + tile[t].rows[i] * width, width, hidden[t] + i * padded);
       }
     });
 

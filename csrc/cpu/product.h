@@ -45,6 +45,18 @@ void product(Index rows, Index lanes, Index depth, Left<Pair> left, Lanes<const 
 // Lane i is the dot product of x and row i of `matrix` [rows, depth]; lanes past `rows` repeat the last row's.
 Vec row_dots(const float* matrix, Index rows, Index depth, const float* x);
 
+// Copies a row, and fills its last vector with 0.
+inline void copy_padded(const float* from, Index count, float* to) {
+  for (Index k = 0; k < count; k += kLanes) store(to + k, load_first(from + k, count - k));
+}
+
+inline void add(float* to, const float* from, Index count, Into into = Into::kSum) {
+  for (Index k = 0; k < count; k += kLanes) {
+    const Vec x = load_first(from + k, count - k);
+    store_first(to + k, into == Into::kSum ? x + load_first(to + k, count - k) : x, count - k);
+  }
+}
+
 // Makes row(i), for i below `lanes`, lane i of a panel whose k-th line is at line(k). Fills the last vector with 0.
 template <class Row, class Line>
 void pack_lines(Index lanes, Index depth, const Row& row, const Line& line) {

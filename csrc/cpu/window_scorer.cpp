@@ -38,16 +38,12 @@ void WindowScorer<T>::prepare(const Launch& launch) {
   std::atomic<bool> finite{all_finite(a_.highway_bias, 2 * features_)};
   team.each(filters_.group_count(), [&](Index g, Team own) {
     const FilterGroup& group = filters_.groups[g];
-    const FilterBank& bank = a_.conv.banks[group.bank];
-    const Index depth = a_.conv.width * group.taps;
-    // A maximum would hide a NaN.
-    if (!all_finite(bank.weight + group.first * depth, group.count * depth)) finite = false;
     if constexpr (kNarrow) {
-      filters_.pack_group(group, convolved_[own.worker]);
+      if (!filters_.pack_group(group, convolved_[own.worker])) finite = false;
       narrow_panel(convolved_[own.worker], group.count, group.taps * filters_.width, panels_ + group.line / 2 * kPanel,
                    filter_steps_ + g * kPanel);
     } else {
-      filters_.pack_group(group, panels_ + group.line * kPanel);
+      if (!filters_.pack_group(group, panels_ + group.line * kPanel)) finite = false;
       std::fill_n(filter_steps_ + g * kPanel, kPanel, 1.0f);
     }
   });

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from seqirl import _C  # type: ignore[attr-defined]
+import seqirl._C as _C
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _reference_only = os.environ.get("SEQIRL_REFERENCE", "0") not in ("", "0")
 _cuda_verdicts: dict[int, bool] = {}
+_HAS_CPU_KERNELS = hasattr(_C, "logits_forward")  # The tests' CUDA shim is a module without them.
 
 
 @contextlib.contextmanager
@@ -38,6 +39,11 @@ def fused(*tensors: Tensor | None) -> bool:
             raise ValueError(f"all tensors must be on one device, got {device} and {tensor.device}")
         served = served and (tensor.dtype == torch.float32 or not tensor.is_floating_point())
     return served and (device.type == "cpu" or (device.type == "cuda" and _kernels_run_on(device.index)))
+
+
+def fused_on_cpu(first: Tensor, *others: Tensor | None) -> bool:
+    """The same for the kernels of csrc/cpu/args.h, whose work on CUDA is cuDNN's and cuBLAS's."""
+    return fused(first, *others) and first.device.type == "cpu" and _HAS_CPU_KERNELS
 
 
 def _kernels_run_on(index: int) -> bool:

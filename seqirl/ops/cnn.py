@@ -1,5 +1,6 @@
 """The sliding-window CNN reward as the ops see it."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -23,6 +24,12 @@ class Cnn(NamedTuple):
         top = [self.highway_weight, self.highway_bias, self.out_weight, self.out_bias]
         return [self.embedding, *self.filters, *self.biases, *top]
 
+    @staticmethod
+    def of(window: int, tensors: Sequence[Tensor]) -> "Cnn":
+        """The reverse of `tensors`."""
+        middle = (len(tensors) - 3) // 2
+        return Cnn(window, tensors[0], list(tensors[1:middle]), list(tensors[middle:-4]), *tensors[-4:])
+
     def check(self, length: int) -> None:
         """Raise unless the weights fit each other, and the window fits rows of this length."""
         if length < self.window:
@@ -40,13 +47,23 @@ class Cnn(NamedTuple):
         check_shape("the output weight", self.out_weight, 1, features)
         check_shape("the output bias", self.out_bias, 1)
 
+    def fields(self, tokens: Tensor, mask: Tensor | None, tails: Tensor | None = None) -> dict[str, Any]:
+        """The inputs among the fields of the kernels' ScoreArgs."""
+        return self._asdict() | {
+            "vocab": self.embedding.shape[0],
+            "width": self.embedding.shape[1],
+            "banks": [(w, b, w.shape[0], w.shape[2]) for w, b in zip(self.filters, self.biases, strict=True)],
+            "tokens": tokens,
+            "batch": tokens.shape[0],
+            "length": tokens.shape[1],
+            "mask": mask,
+            "tails": tails,
+            "rollouts": 0 if tails is None else tails.shape[2],
+            "steps": 0 if tails is None else tails.shape[3],
+        }
 
-def convolution_fields(window: int, embedding: Tensor, filters: list[Tensor], biases: list[Tensor]) -> dict[str, Any]:
-    """The fields of the kernels' Convolution struct."""
-    return {
-        "window": window,
-        "embedding": embedding,
-        "vocab": embedding.shape[0],
-        "width": embedding.shape[1],
-        "banks": [(bank, bias, len(bank), bank.shape[2]) for bank, bias in zip(filters, biases, strict=True)],
-    }
+
+CNN_SCHEMA = (
+    "int window, Tensor embedding, Tensor[] filters, Tensor[] biases, Tensor highway_weight, Tensor highway_bias,"
+    " Tensor out_weight, Tensor out_bias"
+)

@@ -30,10 +30,10 @@ def edit_tokens(
         frequencies = torch.as_tensor(frequencies, dtype=torch.float64, device=tokens.device)
         check_shape("frequencies", frequencies, vocab_size)
         running = F.pad(frequencies.cumsum(0), (1, 0))
-        if can_read(frequencies) and not (frequencies.min() >= 0 and frequencies.max() < running[-1] < torch.inf):
-            raise ValueError("frequencies must be finite and not negative, with at least two above 0")
         # In whole numbers, stepping over a token's own share is exact.
         cumulative = (running * (2.0**52 / running[-1])).long()
+        if can_read(running) and not (frequencies.min() >= 0 and cumulative.diff().max() < cumulative[-1]):
+            raise ValueError("frequencies must be finite and not negative, with at least two above 0")
     if backend.fused(tokens, cumulative):
         return _edit_tokens(tokens, vocab_size, rate, cumulative, end_token, backend.draw_seed(tokens.device))
     return edit_tokens_reference(tokens, vocab_size, rate, cumulative, end_token)

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqirl.ops.checks import check_shape, check_token
+from seqirl.ops.recurrence import lstm_outputs
 
 
 class Policy:
@@ -76,14 +77,7 @@ class Policy:
 
     def hidden(self, embedded: Tensor, training: bool = False) -> Tensor:
         """The top layer's output at each position of `embedded` [batch, length, width]; differentiable."""
-        weights = self.lstm_weights()
-        if embedded.numel() == 0:
-            return embedded @ weights[0][: self.hidden_size].T
-        zeros = embedded.new_zeros(self.num_layers, len(embedded), self.hidden_size)
-        dropout = self._dropout if training else 0.0
-        # cuDNN keeps what a backward pass needs only in training mode.
-        train = training or torch.is_grad_enabled()
-        return torch.lstm(embedded, (zeros, zeros), weights, True, self.num_layers, dropout, train, False, True)[0]
+        return lstm_outputs(embedded, self.lstm_weights(), self._dropout, training)
 
 
 def sequence_mask(tokens: Tensor, end_token: int | None) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from seqirl.ops import backend
 from seqirl.ops.checks import as_tokens
-from seqirl.ops.cnn import Cnn, convolution_fields
+from seqirl.ops.cnn import CNN_SCHEMA, Cnn
 from seqirl.ops.logits import window_logits_reference
 
 
@@ -70,29 +70,8 @@ def _empty_scores(
     return embedding.new_empty((batch, length - window + 1) if tails is None else tails.shape[:3])
 
 
-@backend.define(
-    "_scores(Tensor tokens, Tensor? tails, Tensor? mask, int window, Tensor embedding, Tensor[] filters,"
-    " Tensor[] biases, Tensor highway_weight, Tensor highway_bias, Tensor out_weight, Tensor out_bias) -> Tensor",
-    _empty_scores,
-)
+@backend.define(f"_scores(Tensor tokens, Tensor? tails, Tensor? mask, {CNN_SCHEMA}) -> Tensor", _empty_scores)
 def _scores(tokens: Tensor, tails: Tensor | None, mask: Tensor | None, *weights: Any) -> Tensor:
-    cnn = Cnn(*weights)
-    scores = _empty_scores(tokens, tails, mask, *cnn)
-    backend.launch(
-        "score",
-        scores.device,
-        **convolution_fields(cnn.window, cnn.embedding, cnn.filters, cnn.biases),
-        highway_weight=cnn.highway_weight,
-        highway_bias=cnn.highway_bias,
-        out_weight=cnn.out_weight,
-        out_bias=cnn.out_bias,
-        tokens=tokens,
-        batch=tokens.shape[0],
-        length=tokens.shape[1],
-        tails=tails,
-        mask=mask,
-        rollouts=0 if tails is None else tails.shape[2],
-        steps=0 if tails is None else tails.shape[3],
-        scores=scores,
-    )
+    scores = _empty_scores(tokens, tails, mask, *weights)
+    backend.launch("score", scores.device, **Cnn(*weights).fields(tokens, mask, tails), scores=scores)
     return scores

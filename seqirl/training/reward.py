@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -24,10 +25,12 @@ def reward_loss(
     reward: PartialReward, expert: Tensor, fake: Tensor, tau: float, end_token: int | None = None
 ) -> Tensor:
     """Eq. 8, over the windows that start before the end of their own row."""
-    expert_logits, fake_logits = gather(reward(expert)), gather(reward(fake))
-    expert, fake = gather(expert), gather(fake)
-    masks = ops.sequence_mask(expert, end_token), ops.sequence_mask(fake, end_token)
-    return ops.hamming_bce(expert_logits, fake_logits, expert, fake, tau, masks)
+    masks = [ops.sequence_mask(rows, end_token)[:, : rows.shape[1] - reward.window + 1] for rows in (expert, fake)]
+    # A window that no edit touched weighs 0, so it needs no logit either.
+    needed = torch.cat([masks[0], masks[1] & (ops.window_edits(expert, fake, reward.window) > 0)])
+    expert_logits, fake_logits = map(gather, reward(torch.cat([expert, fake]), needed).chunk(2))
+    counted = gather(masks[0]), gather(masks[1])
+    return ops.hamming_bce(expert_logits, fake_logits, gather(expert), gather(fake), tau, counted)
 
 
 def reward_step(
