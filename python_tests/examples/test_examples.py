@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
 import toy
 
 
@@ -38,3 +39,11 @@ def test_own_lstm_learns_to_count(capsys):
     example("own_lstm")["main"]()
     rewards = figures(r"reward ([\d.]+)", capsys)
     assert rewards[0] < 0.1 and rewards[-1] > 0.8
+
+
+def test_the_training_pages_own_loop_runs():
+    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text(encoding="utf-8")
+    names = {}
+    torch.manual_seed(0)
+    exec(page.split("## Your own loop")[1].split("```python")[1].split("```")[0], names)
+    assert (names["generator"].sample(200, 8).diff() % 16 == 1).float().mean() > 0.8
