@@ -184,14 +184,31 @@ struct Win {
   float grad;
 };
 
+// Lists the positions at which feature f has a gradient, and returns how many. It has no branch to mispredict.
+Index find_wins(const Network& n, const Arrays<float>& by_feature, Index f, Win* wins) {
+  Index count = 0, last = -1;
+  float sum = 0;
+  for (Index w = 0; w < n.count; ++w) {
+    const Index position = n.offsets[w] + n.a.winners[w * n.padded + f];
+    const int moved = position != last, active = n.a.features[w * n.padded + f] > 0;
+    count += moved & (sum != 0);
+    sum = sum * static_cast<float>(1 - moved) +
+          by_feature[w / kPanel][f * kPanel + w % kPanel] * static_cast<float>(active);
+    wins[count] = {position * n.filters.width, sum};
+    last = position;
+  }
+  return count + (sum != 0);
+}
+
 // One filter's gradient, and its share of the embedded tokens'. `filter` is [taps, width], padded with 0 to a panel's
 // width, and is overwritten with its gradient.
-void filter_backward(const std::vector<Win>& wins, const float* embedded, Index depth, float* filter,
+void filter_backward(const Win* wins, Index count, const float* embedded, Index depth, float* filter,
                      float* by_embedded) {
   for (Index k = 0; k < depth; k += kPanel) {
     Vec weight[kPanelVectors], sum[kPanelVectors] = {};
     for (Index j = 0; j < kPanelVectors; ++j) weight[j] = load(filter + k + j * kLanes);
-    for (const Win win : wins) {
+    for (Index w = 0; w < count; ++w) {
+      const Win win = wins[w];
       for (Index j = 0, at = win.at + k; j < kPanelVectors; ++j, at += kLanes) {
         sum[j] += win.grad * load(embedded + at);
         store(by_embedded + at, load(by_embedded + at) + win.grad * weight[j]);
@@ -212,21 +229,14 @@ void pool_backward(const Network& n, const LogitsBackwardArgs& b, const Arrays<f
   const Arrays<float> scratch(launch, slices, n.filters.most_taps * width + kPanel);
   team.each(slices, [&](Index slice, Team) {
     std::fill_n(by_embedded[slice], n.embedded_size, 0.0f);
-    std::vector<Win> wins;
+    std::vector<Win> wins(n.count + 1);
     for (Index k = 0, first = 0; k < static_cast<Index>(conv.banks.size()); first += conv.banks[k++].count) {
       const FilterBank& bank = conv.banks[k];
       const Range own = part(bank.count, slices, slice);
       for (Index i = own.begin, f = first + i; i < own.end; ++i, ++f) {
-        wins.clear();
-        float by_bias = 0;
-        for (Index w = 0; w < n.count; ++w) {
-          if (n.a.features[w * n.padded + f] == 0) continue;
-          const Win win{(n.offsets[w] + n.a.winners[w * n.padded + f]) * width,
-                        by_feature[w / kPanel][f * kPanel + w % kPanel]};
-          by_bias += win.grad;
-          !wins.empty() && wins.back().at == win.at ? void(wins.back().grad += win.grad) : wins.push_back(win);
-        }
-        b.grad_biases[k][i] = by_bias;
+        const Index count = find_wins(n, by_feature, f, wins.data());
+        b.grad_biases[k][i] = 0;
+        for (Index w = 0; w < count; ++w) b.grad_biases[k][i] += wins[w].grad;
         float* filter = scratch[slice];
         const auto each_weight = [&](const auto& visit) {
           for (Index tap = 0; tap < bank.taps; ++tap) {
@@ -236,7 +246,7 @@ void pool_backward(const Network& n, const LogitsBackwardArgs& b, const Arrays<f
         };
         std::fill_n(filter, bank.taps * width + kPanel, 0.0f);
         each_weight([&](float& ours, Index theirs) { ours = bank.weight[theirs]; });
-        filter_backward(wins, n.embedded, bank.taps * width, filter, by_embedded[slice]);
+        filter_backward(wins.data(), count, n.embedded, bank.taps * width, filter, by_embedded[slice]);
         each_weight([&](float ours, Index theirs) { b.grad_filters[k][theirs] = ours; });
       }
     }

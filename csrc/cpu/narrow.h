@@ -30,9 +30,9 @@ inline float narrow_error_bound(Index depth) {
   return kNarrowNorm * std::sqrt(static_cast<float>(depth * ceil_div(depth, kNarrowRun))) * 1.25f;
 }
 
-// The variance of that error over the squares of the steps, if elements round independently.
-inline float narrow_error_variance(Index depth) {
-  return kNarrowNorm * kNarrowNorm * static_cast<float>(ceil_div(depth, kNarrowRun)) * (2 / 12.0f);
+// The largest square norm of a rounded vector, in steps.
+inline float narrow_square_norm(Index depth) {
+  return kNarrowNorm * kNarrowNorm * static_cast<float>(ceil_div(depth, kNarrowRun));
 }
 
 }  // namespace seqirl::cpu::SEQIRL_SIMD

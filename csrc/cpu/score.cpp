@@ -1,5 +1,7 @@
 // Cuts sequences, or their rollouts, into spans for the WindowScorer. Large jobs go through 16-bit products first, and
-// the few spans whose scores that leaves in doubt go through float32 again.
+// the few windows whose scores that leaves in doubt go through float32 again.
+#include <mutex>
+
 #include "common/windows.h"
 #include "cpu/dispatch.h"
 #include "cpu/faults.h"
@@ -24,7 +26,6 @@ class Job {
         pieces_(ceil_div(per_row_, kPiece)) {}
 
   Index most_windows() const { return most_windows_; }
-  Index most_tokens() const { return most_windows_ + a_.conv.window - 1; }
   Index outputs() const { return a_.batch * (a_.rollouts ? a_.length * a_.rollouts : per_row_); }
 
   std::vector<Index> spans() const {
@@ -46,12 +47,12 @@ class Job {
     }
   }
 
-  void write(Index span, const WindowScore* scores, Index count) const {
+  // Adds a window's score to the output that it belongs to.
+  void credit(Index span, Index window, float score) const {
     if (a_.rollouts) {
-      for (Index i = 0; i < count; ++i) a_.scores[span] = (i ? a_.scores[span] : 0) + scores[i].score / count;
+      a_.scores[span] += score / windows_at(span / a_.rollouts % a_.length, a_.length, a_.conv.window).count;
     } else {
-      float* out = a_.scores + span / pieces_ * per_row_ + span % pieces_ * kPiece;
-      for (Index i = 0; i < count; ++i) out[i] = scores[i].score;
+      a_.scores[span / pieces_ * per_row_ + span % pieces_ * kPiece + window] += score;
     }
   }
 
@@ -62,36 +63,31 @@ class Job {
   Index per_row_, most_windows_, pieces_;
 };
 
-// Returns the spans whose scores are in doubt.
-template <class T>
-std::vector<Index> score_spans(const ScoreArgs& a, const Job& job, const std::vector<Index>& spans,
-                               const Launch& launch) {
-  const Index count = static_cast<Index>(spans.size());
-  if (count == 0) return {};
+// Scores `count` spans of at most `most_windows` windows in batches. add(i, spans) appends the i-th, and
+// use(i, its scores, how many) takes the result, on any thread.
+template <class T, class Add, class Use>
+void score_spans(const ScoreArgs& a, Index count, Index most_windows, const Launch& launch, const Add& add,
+                 const Use& use) {
+  if (count == 0) return;
   // A batch should fill its panels and stay in the L2 cache, and each thread should get a few.
-  const Index windows = std::clamp<Index>(count * job.most_windows() / (4 * launch.threads), 64, 384);
-  const Index size = std::clamp<Index>(smaller(windows / job.most_windows(), 2560 / job.most_tokens()), 1, count);
+  const Index most_tokens = most_windows + a.conv.window - 1;
+  const Index windows = std::clamp<Index>(count * most_windows / (4 * launch.threads), 64, 384);
+  const Index size = std::clamp<Index>(smaller(windows / most_windows, 2560 / most_tokens), 1, count);
   const Index batches = ceil_div(count, size), workers = batches > 1 ? launch.threads : 1;
-  const WindowScorer<T> scorer(a, workers, size * job.most_tokens(), size * job.most_windows(), launch);
-
-  std::vector<char> sure(count);
+  const WindowScorer<T> scorer(a, workers, size * most_tokens, size * most_windows, launch);
   Team{launch.threads}.each(batches, [&](Index b, Team team) {
     Spans batch;
-    for (Index i = b * size; i < smaller(count, (b + 1) * size); ++i) job.add(spans[i], batch);
+    for (Index i = b * size; i < smaller(count, (b + 1) * size); ++i) add(i, batch);
     const std::vector<WindowScore> scores = scorer.score(team, team.worker, batch);
     Index i = b * size;
-    for (const Spans::Span& span : batch.spans) {
-      const WindowScore *begin = &scores[span.offset], *end = begin + span.length - a.conv.window + 1;
-      job.write(spans[i], begin, end - begin);
-      sure[i++] = std::all_of(begin, end, [](const WindowScore& window) { return window.sure; });
-    }
+    for (const Spans::Span& span : batch.spans) use(i++, &scores[span.offset], span.length - a.conv.window + 1);
   });
-  std::vector<Index> doubtful;
-  for (Index i = 0; i < count; ++i) {
-    if (!sure[i]) doubtful.push_back(spans[i]);
-  }
-  return doubtful;
 }
+
+struct Doubt {
+  Index span, window;
+  float score;  // the second opinion
+};
 
 }  // namespace
 
@@ -100,10 +96,35 @@ void run(const ScoreArgs& a, const Launch& launch) {
   check_tokens(a.tails, a.batch * a.length * a.rollouts * a.steps, a.conv.vocab);
   const Job job(a);
   std::fill_n(a.scores, job.outputs(), 0.0f);
-  std::vector<Index> spans = job.spans();
-  if (static_cast<Index>(spans.size()) * job.most_windows() >= kNarrowFrom)
-    spans = score_spans<Pair>(a, job, spans, launch);
-  score_spans<float>(a, job, spans, launch);
+  const std::vector<Index> spans = job.spans();
+  const Index count = static_cast<Index>(spans.size());
+
+  std::vector<Doubt> doubts;
+  std::mutex doubts_lock;
+  const auto add = [&](Index i, Spans& to) { job.add(spans[i], to); };
+  const auto use = [&](Index i, const WindowScore* scores, Index windows) {
+    for (Index w = 0; w < windows; ++w) {
+      if (scores[w].sure) {
+        job.credit(spans[i], w, scores[w].score);
+      } else {
+        const std::lock_guard<std::mutex> locked(doubts_lock);
+        doubts.push_back({spans[i], w, 0});
+      }
+    }
+  };
+  count* job.most_windows() >= kNarrowFrom ? score_spans<Pair>(a, count, job.most_windows(), launch, add, use)
+                                           : score_spans<float>(a, count, job.most_windows(), launch, add, use);
+
+  // In order, so that neighbours share their work, and sums do not depend on the threads.
+  std::stable_sort(doubts.begin(), doubts.end(), [](const Doubt& x, const Doubt& y) { return x.span < y.span; });
+  const auto add_window = [&](Index i, Spans& to) {
+    Spans whole;
+    job.add(doubts[i].span, whole);
+    to.add(&whole.tokens[doubts[i].window], a.conv.window);
+  };
+  score_spans<float>(a, static_cast<Index>(doubts.size()), 1, launch, add_window,
+                     [&](Index i, const WindowScore* scores, Index) { doubts[i].score = scores->score; });
+  for (const Doubt& doubt : doubts) job.credit(doubt.span, doubt.window, doubt.score);
   check_finite(all_finite(a.scores, job.outputs()), "the reward's weights");
 }
 

@@ -9,7 +9,7 @@ namespace seqirl::cpu::SEQIRL_SIMD {
 constexpr Index kFeatureBlock = 48;
 
 // A 16-bit score is trusted if this many estimated standard deviations stay within the promised error.
-constexpr float kDeviations = 8, kPromisedError = 1e-3f;
+constexpr float kDeviations = 5, kPromisedError = 1e-3f;
 
 template <class T>
 WindowScorer<T>::WindowScorer(const ScoreArgs& args, Index workers, Index most_tokens, Index most_windows,
@@ -28,7 +28,7 @@ WindowScorer<T>::WindowScorer(const ScoreArgs& args, Index workers, Index most_t
       convolved_(launch, launch.threads, larger(most_tokens, filters_.most_taps * filters_.width) * kPanel),
       pooled_(launch, workers, most_windows * feature_stride_),
       packed_features_(launch, workers, features_ * kPanel),
-      partial_sums_(launch, workers, blocks_ * 2 * kPanel) {
+      partial_sums_(launch, workers, blocks_ * 3 * kPanel) {
   prepare(launch);
 }
 
@@ -66,18 +66,36 @@ void WindowScorer<T>::prepare(const Launch& launch) {
     });
     check_finite(all_finite(steps.data(), slices) && all_finite(highway_steps_, 2 * features_), "the reward's weights");
     embedding_step_ = *std::max_element(steps.begin(), steps.end());
-    for (Index g = 0; g < filters_.group_count(); ++g) {
-      const float variance = narrow_error_variance(filters_.groups[g].taps * width) / static_cast<float>(features_);
-      for (Index i = 0; i < filters_.groups[g].count; ++i) {
-        const float unit = filter_steps_[g * kPanel + i] * embedding_step_;
-        feature_variance_ += unit * unit * variance;
-      }
-    }
-    for (Index f = 0; f < features_; ++f) out_square_ += a_.out_weight[f] * a_.out_weight[f];
+    measure_noise();
   } else {
     highway_ = a_.highway_weight;
     std::fill_n(highway_steps_, 2 * features_, 1.0f);
   }
+}
+
+template <class T>
+void WindowScorer<T>::measure_noise() {
+  for (Index g = 0; g < filters_.group_count(); ++g) {
+    // Either side of a product rounds with a variance of 1/12 of its step squared.
+    const float variance =
+        narrow_square_norm(filters_.groups[g].taps * filters_.width) * 2 / 12 / static_cast<float>(features_);
+    for (Index i = 0; i < filters_.groups[g].count; ++i) {
+      const float unit = filter_steps_[g * kPanel + i] * embedding_step_;
+      feature_variance_ += unit * unit * variance;
+    }
+  }
+  out_square_ = row_dots(a_.out_weight, 1, features_, a_.out_weight)[0];
+
+  // Training makes the highway's rows alike, and their errors then add up instead of cancelling. The mean square
+  // cosine between a few hundred pairs of rows says how far that has gone.
+  double dots = 0, squares = 1e-60;
+  for (Index row = 0; row + 1 < 2 * features_; row += ceil_div<Index>(features_, 128)) {
+    const float* pair = a_.highway_weight + row * features_;
+    const Vec with_first = row_dots(pair, 2, features_, pair);
+    dots += double{with_first[1]} * with_first[1];
+    squares += double{with_first[0]} * row_dots(pair + features_, 1, features_, pair + features_)[0];
+  }
+  coherence_ = smaller(1.0f, 3 * static_cast<float>(std::sqrt(dots / squares)));
 }
 
 template <class T>
@@ -159,8 +177,8 @@ void WindowScorer<T>::judge(Team team, Index slot, const float* features, Index 
     alignas(64) float sums[2 * kFeatureBlock * kPanel];
     product(2 * count, lanes, depth_, {highway_, depth_, 1, rows}, {right}, {sums});
     for (Index lane = 0; lane < lanes; lane += kLanes) {
-      // The sensitivity adds up the squares of d logit / d sum, each times its row's step.
-      Vec logit{}, sensitivity{};
+      // Beside the logit, the squares and the sizes of d logit / d sum, each times its row's step.
+      Vec logit{}, squares{}, sizes{};
       for (Index i = 0; i < count; ++i) {
         const Index f = first + i;
         const float gate_step = highway_steps_[f], transform_step = highway_steps_[features_ + f];
@@ -173,23 +191,26 @@ void WindowScorer<T>::judge(Team team, Index slot, const float* features, Index 
         if constexpr (kNarrow) {
           const Vec by_gate = (1.0f - open) * (mixed - feature) * (a_.out_weight[f] * gate_step);
           const Vec by_transform = transform > 0.0f ? open * (a_.out_weight[f] * transform_step) : Vec{};
-          sensitivity += by_gate * by_gate + by_transform * by_transform;
+          squares += by_gate * by_gate + by_transform * by_transform;
+          sizes += magnitude(by_gate) + magnitude(by_transform);
         }
       }
-      store(partial_sums_[slot] + 2 * block * kPanel + lane, logit);
-      store(partial_sums_[slot] + (2 * block + 1) * kPanel + lane, sensitivity);
+      float* sums_out = partial_sums_[slot] + 3 * block * kPanel + lane;
+      store(sums_out, logit), store(sums_out + kPanel, squares), store(sums_out + 2 * kPanel, sizes);
     }
   });
 
   for (Index lane = 0; lane < lanes; lane += kLanes) {
-    Vec logit = splat(*a_.out_bias), sensitivity{};
+    Vec logit = splat(*a_.out_bias), squares{}, sizes{};
     for (Index block = 0; block < blocks_; ++block) {
-      logit += load(partial_sums_[slot] + 2 * block * kPanel + lane);
-      sensitivity += load(partial_sums_[slot] + (2 * block + 1) * kPanel + lane);
+      const float* sums = partial_sums_[slot] + 3 * block * kPanel + lane;
+      logit += load(sums), squares += load(sums + kPanel), sizes += load(sums + 2 * kPanel);
     }
-    // Rounding in this product, and the features' own error carried through it and round it.
-    const Vec unit = load(steps + lane);
-    Vec error = sensitivity * narrow_error_variance(features_) * (unit * unit + 6 * feature_variance_) +
+    // Three variances: of the weights' rounding, which is each row's own; of the features' error, which all rows
+    // share; and of that error again as it goes round the highway.
+    const Vec unit = load(steps + lane), rounding = unit * unit / 12;
+    Vec error = narrow_square_norm(features_) *
+                    (squares * rounding + (squares + coherence_ * sizes * sizes) * (rounding + feature_variance_)) +
                 feature_variance_ * out_square_;
     for (Index i = 0; i < kLanes; ++i) error[i] = kDeviations * std::sqrt(error[i]);
     const Vec score = sigmoid(logit) + logit * 0.0f;  // NaN unless the logit is finite.

@@ -26,6 +26,7 @@ class WindowScorer {
   static constexpr Index kPerElement = kNarrow ? 2 : 1;
 
   void prepare(const Launch& launch);
+  void measure_noise();
   void pool(Team team, Index slot, const Spans& spans, const std::vector<Index>& windows) const;
   void judge(Team team, Index slot, const float* features, Index lanes, WindowScore* scores) const;
 
@@ -37,7 +38,7 @@ class WindowScorer {
   float embedding_step_ = 1;
   float* filter_steps_;   // a line for each group
   float* highway_steps_;  // [2 * features]
-  float feature_variance_ = 0, out_square_ = 0;
+  float feature_variance_ = 0, out_square_ = 0, coherence_ = 0;
   Arrays<T> embedded_, narrow_features_;
   Arrays<float> convolved_, pooled_, packed_features_, partial_sums_;
 };

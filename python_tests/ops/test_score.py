@@ -28,19 +28,24 @@ def test_the_papers_networks(device, window, batch, length):
     assert largest_error(reward, torch.randint(500, (batch, length), device=device)) < 1e-3
 
 
-@pytest.mark.parametrize("trouble", ["steep", "outlier", "wide", "aligned"])
+@pytest.mark.parametrize("trouble", ["steep", "outlier", "wide", "aligned", "rows alike"])
 def test_weights_that_16_bits_would_get_wrong(device, trouble):
     embed = 300 if trouble in ("wide", "aligned") else 16
     reward = make_reward(40, 3, embed, {1: 150, 3: 150}, 100 if trouble == "steep" else 3)
     with torch.no_grad():
         if trouble == "outlier":
             reward.embedding.weight[39] *= 1e4
+        if trouble == "rows alike":  # As after training: every row makes the same error, and they all add up.
+            reward.highway.weight.copy_(torch.randn(300)).mul_(0.3)
+            reward.highway.bias -= reward.highway.weight.sum(1) * 0.6
+            reward.out.weight.fill_(0.2)
+            reward.out.bias -= exact.window_logits(reward, torch.randint(39, (200, 3))).quantile(0.75)
         if trouble == "aligned":  # Every product reaches its Cauchy-Schwarz bound.
             for layer in (reward.embedding, *reward.convs, reward.highway):
                 layer.weight.fill_(1 / layer.weight[0].numel() ** 0.75)
             reward.out.weight.fill_(0.01)
             reward.out.bias.zero_()
-    assert largest_error(reward.to(device), torch.randint(39, (60, 12), device=device)) < 1e-3
+    assert largest_error(reward.to(device), torch.randint(39, (150, 12), device=device)) < 1e-3
 
 
 def test_repeated_rows_and_beginnings_get_their_own_scores(device):
