@@ -91,7 +91,8 @@ def test_inspect_info_and_report(cli, tmp_path):
     assert (summary["sequences"], summary["tokens"], summary["vocabulary"]) == (600, len(words), len(set(words)) + 3)
     assert summary["examples"][0] in cli("inspect data.txt")
     assert json.loads(cli("info --json")) == seqirl.ops.info()
-    assert "PG_S_exp" in cli("report .")
+    shutil.copytree("run", "unfinished", ignore=shutil.ignore_patterns("results.json"))
+    assert "1 run\n" in cli("report .")
     assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -51,6 +51,5 @@ def _usage() -> str:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    if os.environ.get("LOCAL_RANK", "0") == "0":  # Under torchrun, every process has the same error.
-        print(f"seqirl: {' '.join(message.splitlines())}", file=sys.stderr)
+    print(f"seqirl: {' '.join(message.splitlines())}", file=sys.stderr)
     return status

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -21,7 +22,7 @@ class Report:
 def main(arguments: list[str]) -> None:
     options = parse(Report, arguments)
 
-    from seqirl.run.directory import MANIFEST, REPORT, load
+    from seqirl.run.directory import MANIFEST, REPORT, RESULTS, load
     from seqirl.run.files import write_atomically
     from seqirl.run.report import by_data, render, results_table
 
@@ -31,7 +32,13 @@ def main(arguments: list[str]) -> None:
     for directory in options.directories:
         if not (manifests := sorted(directory.rglob(MANIFEST))):
             raise InputError(f"{directory} holds no run")
-        found |= {path.resolve(): path.parent for path in manifests}
+        for path in manifests:
+            if path.with_name(RESULTS).exists():
+                found[path.resolve()] = path.parent
+            else:
+                print(f"seqirl: leaving out {path.parent}, which is unfinished", file=sys.stderr)
+    if not found:
+        raise InputError("no run is finished: continue them with `seqirl train --resume`")
     out = options.out or (options.directories[0] if len(options.directories) == 1 else Path()) / REPORT
     if out.exists() and b'<meta name="generator" content="seqirl">' not in out.read_bytes():
         raise InputError(f"{out} exists and is not a seqirl report: choose another --out")
