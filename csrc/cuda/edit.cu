@@ -14,6 +14,10 @@ __global__ void __launch_bounds__(kThreads) edit_rows(EditArgs a) {
     const Index position = first + lane(), at = row * a.length + position;
     const bool inside = position < a.length;
     Token token = inside ? checked(a.tokens[at], a.vocab) : 0;
+    if (a.cumulative) {  // Python cannot look at these without waiting for the device.
+      const Index own = a.cumulative[token + 1] - a.cumulative[token];
+      require(own >= 0 && own < a.cumulative[a.vocab], "frequencies must be finite and not negative, with two above 0");
+    }
     const RandomBits bits = random_bits(*a.seed, row, 0, position);
     if (uniform(bits.a) < a.rate) token = other_token(token, a.vocab, a.cumulative, uniform(bits.b, bits.c));
     const unsigned ends = __ballot_sync(kAllLanes, token == a.end_token);

@@ -35,7 +35,7 @@ ResidentModel transpose(const Lstm& lstm, const OutputLayer& head, Index vocab, 
 template <int kCount, int kRows>
 SEQIRL_DEVICE void add_thin_product(float (&sums)[kCount][4], const float (*inputs)[kRows], int first,
                                     const float4* column, int stride, int depth) {
-#pragma unroll 4
+#pragma unroll 8  // Enough loads in flight to cover the L2 cache's latency.
   for (int k = 0; k < depth; ++k) {
     const float4 weights = __ldg(column + k * stride);
 #pragma unroll

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from cuda_target import DEVICE, ON_SHIM, EveryKernel, needs_kernels
+from cuda_target import DEVICE, ON_SHIM, EveryKernel, ids, needs_kernels
 
 from seqirl import ops
+from seqirl.ops.edit import _edit_tokens
 from seqirl.ops.score import rollout_scores
 
 FAR = 2**40
@@ -37,6 +38,7 @@ CASES = {
     "rollout token": (RANGE, tails),
     "target": (RANGE, lambda k: head(k, spoil(k.rows[:, 0].clone(), -1))),
     "edited token": (RANGE, lambda k: ops.edit_tokens(spoil(k.tokens, 150), 150, 1.0, [1.0] * 150)),
+    "frequencies": ("frequencies", lambda k: _edit_tokens(k.tokens, 150, 1.0, ids(1, 151), None, ids(9, 1))),
     "small lstm": (NAN, lambda k: (spoil(k.small.lstm.weight_ih_l1, torch.nan), k.small.sample(3, 3))),
     "large lstm": (NAN, lambda k: (spoil(k.large.lstm.weight_hh_l0, torch.nan), k.large.sample(3, 3))),
     "small head": (NAN, lambda k: (spoil(k.small.head.weight, torch.nan), k.small.sample(3, 3))),

@@ -19,11 +19,6 @@ RESIDENT = [(7, 3, 5, 1), (1100, 64, 64, 2), (2301, 9, 33, 1)]
 TILED = [(7, 65, 5, 1), (1100, 6, 67, 2), (130, 8, 8, 3)]
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 def test_the_kernels_are_what_runs():
     assert ops.backend.fused(torch.zeros(1, device=DEVICE))
     assert (ops.info()["simd"] == "cuda_shim") == ON_SHIM

@@ -6,7 +6,6 @@ from cuda_target import ON_SHIM, EveryKernel, needs_kernels
 
 @needs_kernels
 def test_results_repeat_bit_for_bit(monkeypatch):
-    torch.manual_seed(0)
     every_kernel = EveryKernel()
 
     def results(order):
