@@ -18,6 +18,7 @@ COMMANDS = {
     "evaluate": "Measure the quality and diversity of a run, or of a file of samples",
     "inspect": "Show how data is read, tokenized and split",
     "report": "Make tables and plots over runs, with mean and spread over seeds",
+    "bench": "Time the fused ops beside plain PyTorch on this machine",
     "info": "Show what was built, and what runs on this machine",
 }
 

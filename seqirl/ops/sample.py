@@ -116,16 +116,20 @@ def _step(token: Tensor, state: list[Any], embedding: Tensor, lstm: list[Tensor]
 
 def _draw(hidden: Tensor, weight: Tensor, bias: Tensor, n: int, temperature: float) -> Tensor:
     """Inverse-CDF draws in cache-sized blocks, which on a CPU is several times faster than torch.multinomial."""
-    tokens = []
-    for block in hidden.split(256 if hidden.device.type == "cpu" else 32768):
-        logits = F.linear(block, weight, bias)
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        cdf = (logits if temperature == 1.0 else logits / temperature).softmax(-1).cumsum_(-1)
-        check_finite("the generator's weights", cdf[:, -1])
-        # In (0, total], so that a token of probability 0 is never found.
-        mass = (1 - torch.rand(len(block), n, dtype=cdf.dtype, device=cdf.device)) * cdf[:, -1:]
-        tokens.append(torch.searchsorted(cdf, mass).clamp_(max=len(weight) - 1))
+    blocks = hidden.split(256 if hidden.device.type == "cpu" else 32768)
+    tokens, totals = zip(*(_draw_block(block, weight, bias, n, temperature) for block in blocks), strict=True)
+    check_finite("the generator's weights", torch.cat(totals))
     return torch.cat(tokens).flatten()
+
+
+def _draw_block(hidden: Tensor, weight: Tensor, bias: Tensor, n: int, temperature: float) -> tuple[Tensor, Tensor]:
+    logits = F.linear(hidden, weight, bias)
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    cdf = (logits if temperature == 1.0 else logits / temperature).softmax(-1).cumsum_(-1)
+    total = cdf[:, -1:].clone()
+    # In (0, total], so that a token of probability 0 is never found.
+    mass = (1 - torch.rand(len(hidden), n, dtype=cdf.dtype, device=cdf.device)) * total
+    return torch.searchsorted(cdf, mass).clamp_(max=len(weight) - 1), total
 
 
 def states_reference(inputs: Tensor, embedding: Tensor, lstm: list[Tensor], keep: int) -> Tensor:

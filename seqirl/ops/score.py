@@ -45,7 +45,7 @@ def rollout_scores_reference(
     batch, length, n, _ = tails.shape
     # Elsewhere, leaving rows out would wait for the device.
     skip_ended = tokens.device.type == "cpu" and not torch.compiler.is_compiling()
-    columns = []
+    columns: list[Tensor] = []
     for t in range(length):
         steps = min(window - 1, length - 1 - t)
         copies = n if steps else 1
