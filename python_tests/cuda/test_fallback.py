@@ -62,6 +62,7 @@ def configure(tmp_path, nvcc, mode):
         ("exit 1", "", "nvcc did not give its version"),
         ("echo release 11.5", "AUTO", "nvcc 11.5 is older than 12.0"),
         ("echo release 12.4; exit 1", "AUTO", "nvcc could not build a test program"),
+        ("echo release 12.4 error: '#error -- bad gcc'; exit 1", "", "nvcc could not build a test program: bad gcc"),
     ],
 )
 def test_the_build_goes_on_without_a_usable_nvcc(tmp_path, nvcc, mode, reason):
