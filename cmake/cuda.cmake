@@ -45,8 +45,10 @@ function(find_cuda_obstacle)
     message(STATUS "${log}")
     # The first error, as far as it is safe inside a C string on a command line.
     string(REGEX MATCH "(error|fatal) *: +(#error -* *)?([A-Za-z0-9 _.,:'/+!-]+)" cause "${log}")
-    string(STRIP "nvcc could not build a test program: ${CMAKE_MATCH_3}" cause)
-    set(obstacle "${cause}" PARENT_SCOPE)
+    if(cause)
+      string(STRIP ": ${CMAKE_MATCH_3}" cause)
+    endif()
+    set(obstacle "nvcc could not build a test program${cause}" PARENT_SCOPE)
   endif()
 endfunction()
 

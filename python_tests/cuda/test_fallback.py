@@ -62,13 +62,19 @@ def configure(tmp_path, nvcc, mode):
         ("exit 1", "", "nvcc did not give its version"),
         ("echo release 11.5", "AUTO", "nvcc 11.5 is older than 12.0"),
         ("echo release 12.4; exit 1", "AUTO", "nvcc could not build a test program"),
-        ("echo release 12.4 error: '#error -- bad gcc'; exit 1", "", "nvcc could not build a test program: bad gcc"),
     ],
 )
 def test_the_build_goes_on_without_a_usable_nvcc(tmp_path, nvcc, mode, reason):
     run = configure(tmp_path, nvcc, mode)
     assert run.returncode == 0, run.stderr
     assert f"seqirl CUDA: no kernels: {reason}" in run.stdout
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_reason_names_the_compilers_error(tmp_path):
+    (tmp_path / "refuse.h").write_text("#error -- unsupported GNU version")
+    run = configure(tmp_path, f'exec nvcc -include {tmp_path}/refuse.h "$@"', "AUTO")
+    assert "no kernels: nvcc could not build a test program: unsupported GNU version" in run.stdout
 
 
 @pytest.mark.parametrize(("mode", "error"), [("ON", "SEQIRL_CUDA is ON, but nvcc 11.5"), ("yes", "must be AUTO, ON")])
