@@ -73,7 +73,8 @@ def load_corpus(source: Source, options: DataOptions = DataOptions(), seed: int 
     main = read_texts(source, options)
     own = {"validation": options.validation, "test": options.test}
     texts = {"train": main} | {name: read_texts(path, options) for name, path in own.items() if path is not None}
-    splitter = choose_splitter(options.tokenizer, options.lowercase, main.texts, main.column)
+    name = "space" if (options.format, options.tokenizer) == ("bbc", "auto") else options.tokenizer
+    splitter = choose_splitter(name, options.lowercase, main.texts, main.column)
     counts = sum((part.skipped for part in texts.values()), Counter[str]())
     tokenizer, encoded = encode(list(texts.values()), splitter, options, counts)
     details: dict[str, Any] = {

@@ -39,7 +39,8 @@ def encode(
 ) -> tuple[Tokenizer, list[Sequences]]:
     """The tokenizer of the first source, and every source in its ids."""
     is_ids = isinstance(splitter, Ids)
-    ends = not is_ids or len({len(splitter.split(text)) for source in sources for text in source.texts}) > 1
+    fixed = is_ids or sources[0].format == "bbc"  # Such rows need no end token if they have one length.
+    ends = not fixed or len({len(splitter.split(text)) for source in sources for text in source.texts}) > 1
     limit = length_limit(options, sources[0].format, splitter)
     seen: dict[str, int] = defaultdict(itertools.count().__next__)
     parts = [_split(source, splitter, seen, ends, limit, options, counts) for source in sources]
@@ -48,7 +49,7 @@ def encode(
         tokenizer, final = _keep_ids(pieces, ends, options.max_vocabulary)
     else:
         frequencies = np.bincount(parts[0].tokens, minlength=len(pieces))
-        tokenizer, final = _rank_pieces(pieces, frequencies, splitter, options.max_vocabulary)
+        tokenizer, final = _rank_pieces(pieces, frequencies, splitter, ends, options.max_vocabulary)
     encoded = []
     for part in parts:
         tokens = np.array(final, dtype=np.int32)[part.tokens]
@@ -112,7 +113,7 @@ def _keep_ids(pieces: list[str], ends: bool, cap: int) -> tuple[Tokenizer, list[
 
 
 def _rank_pieces(
-    pieces: list[str], frequencies: np.ndarray, splitter: Splitter, cap: int
+    pieces: list[str], frequencies: np.ndarray, splitter: Splitter, ends: bool, cap: int
 ) -> tuple[Tokenizer, list[int | None]]:
     """Keep the commonest pieces. Ties go by spelling, so the order of the data does not matter."""
     counted = sorted(zip((-frequencies).tolist(), pieces, strict=True))
@@ -122,6 +123,6 @@ def _rank_pieces(
         del vocabulary[cap - 3 :]
         taken = set(vocabulary)
         unknown = next(name for name in map(splitter.placeholder, itertools.count()) if name not in taken)
-    tokenizer = Tokenizer(splitter, vocabulary, unknown=unknown)
+    tokenizer = Tokenizer(splitter, vocabulary, ends, unknown)
     ids = {piece: i for i, piece in enumerate(vocabulary)}
     return tokenizer, [ids.get(piece, tokenizer.unknown_token) for piece in pieces]

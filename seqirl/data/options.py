@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from seqirl.errors import InputError
 
-Format = Literal["auto", "lines", "documents", "csv", "tsv", "jsonl", "npy"]
+Format = Literal["auto", "lines", "documents", "csv", "tsv", "jsonl", "npy", "bbc"]
 Overlong = Literal["auto", "error", "skip", "cut"]
 
 
@@ -14,11 +14,12 @@ class DataOptions:
     """How data is read, tokenized and split."""
 
     format: Format = "auto"
-    """What the data holds. auto goes by the file's suffix; a folder or zip holds documents, read as sentences."""
+    """What the data holds. auto goes by the file's suffix; a folder or zip holds documents, read as sentences.
+    bbc prepares the BBC news corpus as the partial-reward paper does."""
     column: str | None = None
     """The column of a table, or key of JSON Lines, that holds the sequences. Needed only where it is ambiguous."""
     tokenizer: str = "auto"
-    """auto, word, character, smiles, ids, or a Hugging Face tokenizer's name, folder or tokenizer.json."""
+    """auto, word, space, character, smiles, ids, or a Hugging Face tokenizer's name, folder or tokenizer.json."""
     lowercase: bool = True
     """Whether the word tokenizer lower-cases. The others keep case."""
     max_vocabulary: int = 65_536

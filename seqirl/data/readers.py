@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from seqirl.data import bbc
 from seqirl.data.options import DataOptions
 from seqirl.data.sentences import sentences
 from seqirl.data.tables import read_jsonl, read_table
@@ -110,10 +111,14 @@ def _read_collection(name: str, entries: dict[str, Any], options: DataOptions) -
         stems = {PurePath(file).stem.lower() for file in by_format[format]}
         if "train" in stems and stems & {"test", "valid", "validation", "val", "dev"}:
             raise InputError(f"{name} holds ready-made splits: give its train file, and --validation or --test")
-    chosen = by_format["documents" if format == "lines" else format]
+    kind = "documents" if format in ("lines", "bbc") else format
+    chosen = by_format[kind]
+    if format == "bbc":
+        chosen = [file for file in chosen if PurePath(file).parent.name in bbc.TOPICS]
+        if not chosen:
+            raise InputError(f"{name} is not the BBC corpus: it has no articles in {' or '.join(bbc.TOPICS)} folders")
     if not chosen:
-        suffixes = ", ".join(_SUFFIXES["documents" if format == "lines" else format])
-        raise InputError(f"{name} holds no files that end in {suffixes}")
+        raise InputError(f"{name} holds no files that end in {', '.join(_SUFFIXES[kind])}")
     texts = Texts(name, format, skipped=Counter(skipped_files=len(files) - len(chosen)))
     for file in chosen:
         _read_file(texts, f"{name}/{file}", paths[file].read_bytes(), options)
@@ -134,6 +139,8 @@ def _read_file(texts: Texts, name: str, data: bytes, options: DataOptions) -> No
         texts.extend(name, enumerate(text.removesuffix("\n").split("\n"), 1))
     elif texts.format == "documents":
         texts.extend(name, sentences(text))
+    elif texts.format == "bbc":
+        texts.extend(name, bbc.passages(text))
     else:
         if texts.format == "jsonl":
             texts.column, cells = read_jsonl(text, name, options.column)

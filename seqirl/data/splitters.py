@@ -47,7 +47,19 @@ class Smiles(Splitter):
         return self._PIECE.findall(text)
 
 
-class Ids(Splitter):
+class Spaces(Splitter):
+    """Whatever lies between spaces, for text that came tokenized."""
+
+    kind = "space"
+
+    def split(self, text: str) -> list[str]:
+        return text.split()
+
+    def join(self, pieces: Sequence[str]) -> str:
+        return " ".join(pieces)
+
+
+class Ids(Spaces):
     """Whole numbers, between spaces or commas and perhaps in brackets."""
 
     kind = "ids"
@@ -55,9 +67,6 @@ class Ids(Splitter):
 
     def split(self, text: str) -> list[str]:
         return text.strip().strip("[]").replace(",", " ").split()
-
-    def join(self, pieces: Sequence[str]) -> str:
-        return " ".join(pieces)
 
 
 # \w leaves out combining marks, which would cut the words of Hindi or Thai apart.
@@ -151,7 +160,7 @@ class HuggingFace(Splitter):
         return {"definition": self.definition}
 
 
-KINDS: dict[str, type[Splitter]] = {cls.kind: cls for cls in (Words, Splitter, Smiles, Ids, HuggingFace)}
+KINDS: dict[str, type[Splitter]] = {cls.kind: cls for cls in (Words, Spaces, Splitter, Smiles, Ids, HuggingFace)}
 
 
 def choose_splitter(name: str, lowercase: bool, texts: Sequence[str], column: str | None) -> Splitter:
@@ -160,7 +169,7 @@ def choose_splitter(name: str, lowercase: bool, texts: Sequence[str], column: st
         name = _guess(texts, column)
     if name == "word":
         return Words(lowercase)
-    return KINDS[name]() if name in ("character", "smiles", "ids") else HuggingFace.load(name)
+    return KINDS[name]() if name in ("space", "character", "smiles", "ids") else HuggingFace.load(name)
 
 
 def _guess(texts: Sequence[str], column: str | None) -> str:
@@ -173,7 +182,7 @@ def _guess(texts: Sequence[str], column: str | None) -> str:
 
 
 def _not_built_in(name: str) -> str:
-    return f"the tokenizer {name!r} is none of word, character, smiles and ids"
+    return f"the tokenizer {name!r} is none of word, space, character, smiles and ids"
 
 
 def _tokenizers(name: str = "huggingface") -> ModuleType:
