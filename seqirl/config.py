@@ -16,12 +16,12 @@ import tomli_w
 from seqirl.data.options import DataOptions
 from seqirl.errors import InputError
 
-Method = Literal["MLE", "PG_S_exp", "PG_L_exp", "PG_SL_exp"]
+Method = Literal["MLE", "PG_S_exp", "PG_L_exp", "PG_SL_exp", "PG_S", "PG_L", "PG_SL"]
 Settings = TypeVar("Settings")
 
 WHOLE = 0
 """The window that spans the longest sequence."""
-_METHOD_WINDOWS = {"PG_S_exp": (4,), "PG_L_exp": (WHOLE,), "PG_SL_exp": (4, WHOLE)}
+_METHOD_WINDOWS = {"PG_S": (4,), "PG_L": (WHOLE,), "PG_SL": (4, WHOLE)}
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class ModelOptions:
     """LSTM layers."""
     dropout: float = 0.2
     """On the embedding and the LSTM's output, in MLE steps only."""
+    frequency_bias: bool = True
+    """Whether the output bias starts at the tokens' frequencies, and not at random."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class MleOptions(Schedule):
 
 @dataclass(frozen=True)
 class RewardOptions(Schedule):
-    """Expert-based reward training. The best check has the lowest validation loss."""
+    """Reward training before policy gradient. The best check has the lowest validation loss."""
 
     learning_rate: float = 0.003
     windows: tuple[int, ...] | None = None
@@ -89,13 +91,25 @@ class RewardOptions(Schedule):
     scales: tuple[float, ...] | None = None
     """Each reward's weight α. Unset: 1."""
     taus: tuple[float, ...] | None = None
-    """Each reward's τ. Unset: 0.001 for windows of 1 to 9, else 1.5."""
+    """Each reward's τ. Unset: 0.001 for windows of 1 to 9, else 1.5. Adversarial rewards have none."""
     edit_rate: float | None = None
     """The share of tokens changed in a fake. Unset: 0.15, or 0.25 for an oracle."""
     edits: Literal["auto", "uniform", "frequency"] = "auto"
     """How replacements are drawn. auto is frequency, or uniform for an oracle."""
     filters: float = 0.25
     """The number of filters, as a multiple of the paper's."""
+
+
+@dataclass(frozen=True)
+class AdversarialOptions:
+    """PG_S, PG_L and PG_SL: rewards are pre-trained against the MLE model, then updated in turn with the generator."""
+
+    l2: float = 0.01
+    """λ, which weighs half the squared norm of each reward's output layer, as in SeqGAN."""
+    reward_steps: int = 1
+    """Updates of each reward after each update of the generator."""
+    learning_rate: float = 0.001
+    """AdamW's, for those updates."""
 
 
 @dataclass(frozen=True)
@@ -112,16 +126,25 @@ class PolicyOptions(Schedule):
     """Continuations of each prefix."""
     entropy_weight: float = 0.0
     """β of the entropy term. It spreads probability over all tokens, good or bad."""
+    late_entropy_weight: float | None = None
+    """β in the second half of the steps. Unset: it stays the same."""
+    baseline: bool = True
+    """Whether the other samples' mean action value is subtracted, which lowers the gradient's variance."""
     length_weight: float = 1.0
     """The weight of the term that holds sample lengths to the data's."""
     select: Literal["reward", "bleu"] = "reward"
-    """What the best check has most of: the mean reward, or BLEU-4 on the validation split."""
+    """What the best check has most of: the mean reward, or BLEU-4 on the validation split. An adversarial reward
+    moves, so there `reward` takes the latest check."""
     min_entropy: float = 0.6
     """The floor on entropy per token, as a share of the MLE model's."""
     min_distinct: float = 0.95
     """The floor on distinct samples, as a share of the MLE model's."""
     max_length_drift: float = 0.1
     """How much further than the MLE model's the mean length may lie from the data's, as a share of the data's."""
+
+    def entropy_weight_at(self, progress: float) -> float:
+        """β after this share of the steps."""
+        return self.entropy_weight if self.late_entropy_weight is None or progress < 0.5 else self.late_entropy_weight
 
 
 @dataclass(frozen=True)
@@ -153,7 +176,8 @@ class Config:
     """Everything that decides a run's result, besides its data."""
 
     method: Method = "PG_S_exp"
-    """MLE alone, or then policy gradient (PG) on a short (S) or long (L) expert-based reward, or on both."""
+    """MLE alone, or then policy gradient (PG) on a short (S) or long (L) reward, or on both. With _exp the
+    rewards are expert-based, and without it adversarial: PG_L is SeqGAN."""
     seed: int = 0
     """Seeds the weights, batches and samples."""
     data_seed: int = 0
@@ -165,6 +189,7 @@ class Config:
     model: ModelOptions = field(default_factory=ModelOptions)
     mle: MleOptions = field(default_factory=MleOptions)
     reward: RewardOptions = field(default_factory=RewardOptions)
+    adversarial: AdversarialOptions = field(default_factory=AdversarialOptions)
     policy: PolicyOptions = field(default_factory=PolicyOptions)
     custom: CustomOptions = field(default_factory=CustomOptions)
     evaluation: EvaluationOptions = field(default_factory=EvaluationOptions)
@@ -181,14 +206,20 @@ class Config:
         """TOML has no null, so unset values are left out."""
         return tomli_w.dumps(dataclasses.asdict(self, dict_factory=lambda kv: {k: v for k, v in kv if v is not None}))
 
+    @property
+    def is_adversarial(self) -> bool:
+        return self.method in _METHOD_WINDOWS
+
     def learned_rewards(self) -> list[tuple[int, float, float]]:
         """The window, scale and τ of each reward to train."""
         if self.method == "MLE":
             return []
         options = self.reward
-        windows = _METHOD_WINDOWS[self.method] if options.windows is None else options.windows
+        windows = _METHOD_WINDOWS[self.method.removesuffix("_exp")] if options.windows is None else options.windows
         scales = options.scales or [1.0] * len(windows)
         taus = options.taus or [0.001 if 0 < window < 10 else 1.5 for window in windows]
+        if self.is_adversarial:
+            taus = [0.0] * len(windows)  # Eq. 8 is then plain cross-entropy.
         if not len(set(windows)) == len(windows) == len(scales) == len(taus):
             raise InputError(f"reward.windows {list(windows)} must differ, and have one scale and one tau each")
         return list(zip(windows, scales, taus, strict=True))

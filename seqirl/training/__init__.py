@@ -1,5 +1,6 @@
 """The training algorithms, one short function each, and `train`, which runs them in turn."""
 
+from seqirl.training.adversarial import adversarial_step, generated
 from seqirl.training.custom import UserReward
 from seqirl.training.mle import mle_step
 from seqirl.training.pipeline import train
@@ -9,7 +10,9 @@ from seqirl.training.reward import edited_experts, reward_loss, reward_step
 __all__ = [
     "UserReward",
     "advantages",
+    "adversarial_step",
     "edited_experts",
+    "generated",
     "length_penalty",
     "mle_step",
     "policy_gradient_step",

@@ -1,7 +1,7 @@
 """The loop that every stage shares: update, check, keep the best weights, save, and resume."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,9 @@ class Stage:
     """Measures the model; called on rank 0 only."""
     merit: Callable[[Check, Check], float | None]
     """How good a check is, given the one at step 0; None if it is below the floor and must not be kept."""
+    opponents: Sequence[nn.Module] = ()
+    """Models that `update` trains in turn with `model`. They are saved for resuming, but not kept."""
+    opponents_learning_rate: float = 0.0
 
 
 def fit(stage: Stage, directory: Path, recipe: dict[str, Any], seed: int, monitor: Monitor) -> None:
@@ -42,16 +45,19 @@ def fit(stage: Stage, directory: Path, recipe: dict[str, Any], seed: int, monito
     model, schedule, path = stage.model, stage.schedule, stage_path(directory, stage.name)
     device = next(model.parameters()).device
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=schedule.weight_decay, fused=True)
+    for opponent in stage.opponents:  # One optimiser serves all, since it passes over weights without a gradient.
+        optimizer.add_param_group({"params": opponent.parameters(), "lr": stage.opponents_learning_rate})
+    trained = nn.ModuleList([model, *stage.opponents])
 
     def check_and_save(state: StageFile, step: int, loss: float | None) -> StageFile:
         # The same samples' randomness at every check, so that checks differ by their weights alone.
         with seeded(seed, stage.name, "check", device=device):
             check = {"stage": stage.name, "step": step} | ({} if loss is None else {"loss": loss}) | stage.check()
         figures_finite = all(math.isfinite(value) for value in check.values() if isinstance(value, float))
-        if not (figures_finite and all(weight.isfinite().all() for weight in model.parameters())):
+        if not (figures_finite and all(weight.isfinite().all() for weight in trained.parameters())):
             raise _diverged(stage, path)
         _record(state, stage, check)
-        state.resume = {} if state.finished else _training_state(model, optimizer)
+        state.resume = {} if state.finished else _training_state(trained, optimizer)
         state.write(path)
         monitor.log(check)
         return state
@@ -65,7 +71,7 @@ def fit(stage: Stage, directory: Path, recipe: dict[str, Any], seed: int, monito
 
     state = from_leader(start)
     if not state.finished:
-        _restore(model, optimizer, state.resume)
+        _restore(trained, optimizer, state.resume)
     with monitor.stage(stage.name, stage.steps, state.history[-1]["step"]) as advance:
         while not state.finished:
             first = state.history[-1]["step"]

@@ -99,7 +99,7 @@ def _train_stages(stages: Stages, out: Path, own: Sequence[UserReward], monitor:
     for window, scale, tau in config.learned_rewards():
         rewards.append(stages.new_reward(window))
         scales.append(scale)
-        run(stages.reward(rewards[-1], reward_name(window), tau))
+        run(stages.reward(rewards[-1], reward_name(window), tau, generator))
     if config.method != "MLE":
         run(stages.policy(generator, rewards, scales, own))
 

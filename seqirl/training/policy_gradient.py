@@ -21,23 +21,26 @@ def policy_gradient_step(
     entropy_weight: float = 0.0,
     natural_lengths: Tensor | None = None,
     length_weight: float = 1.0,
+    baseline: bool = True,
 ) -> Tensor:
     """One update on `batch_size` new samples. Given the data's lengths, it holds the samples' lengths to them."""
     own = generator.eval().sample(batch_size, length)
     tokens, values = gather(own), gather(action_values(generator, rewards, own, rollouts, scales))
     if natural_lengths is not None:
         values = values - length_weight * length_penalty(generator.mask(tokens).sum(1), natural_lengths)[:, None]
-    return descend(optimizer, policy_loss(generator, tokens, values, entropy_weight))
+    return descend(optimizer, policy_loss(generator, tokens, values, entropy_weight, baseline))
 
 
-def policy_loss(generator: Generator, tokens: Tensor, values: Tensor, entropy_weight: float = 0.0) -> Tensor:
+def policy_loss(
+    generator: Generator, tokens: Tensor, values: Tensor, entropy_weight: float = 0.0, baseline: bool = True
+) -> Tensor:
     """A loss per token whose gradient is minus Eq. 3, given the whole batch's samples and their action values."""
     mask = generator.mask(tokens)
     if tokens.device.type == "cpu":  # Elsewhere, finding the longest row would wait for the device.
         longest = int(mask.any(0).sum())
         tokens, values, mask = tokens[:, :longest], values[:, :longest], mask[:, :longest]
     stats = generator.token_stats(shard(tokens), entropy=entropy_weight != 0)
-    objective = gather(stats.log_prob) * advantages(values, mask)
+    objective = gather(stats.log_prob) * (advantages(values, mask) if baseline else values)
     if stats.entropy is not None:
         objective = objective + entropy_weight * gather(stats.entropy)
     return -objective.sum() / mask.sum()

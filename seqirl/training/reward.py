@@ -34,9 +34,18 @@ def reward_loss(
 
 
 def reward_step(
-    reward: PartialReward, optimizer: Optimizer, expert: Tensor, fakes: Fakes, tau: float, end_token: int | None = None
+    reward: PartialReward,
+    optimizer: Optimizer,
+    expert: Tensor,
+    fakes: Fakes,
+    tau: float,
+    end_token: int | None = None,
+    l2: float = 0.0,
 ) -> Tensor:
     """One update on telling the experts from new fakes. Returns the loss, and leaves the reward in eval mode."""
     loss = reward_loss(reward.train(), expert, fakes(expert), tau, end_token)
     reward.eval()
+    if l2:
+        squares = reward.out.weight.square().sum() + reward.out.bias.square()
+        loss = loss + l2 / 2 * gather(squares).mean()  # Gathered, so that the processes count it once between them.
     return descend(optimizer, loss)

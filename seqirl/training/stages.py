@@ -17,13 +17,14 @@ from seqirl.run.dataset import Dataset
 from seqirl.run.evaluation import sample_figures, subset
 from seqirl.run.scoring import Scorer, unpadded
 from seqirl.run.seeding import seeded
+from seqirl.training.adversarial import adversarial_step, generated
 from seqirl.training.batches import Batches
 from seqirl.training.custom import UserReward
 from seqirl.training.distributed import world_size
 from seqirl.training.loop import Check, Stage
 from seqirl.training.mle import mle_step
 from seqirl.training.policy_gradient import policy_gradient_step
-from seqirl.training.reward import edited_experts, reward_step
+from seqirl.training.reward import Fakes, edited_experts, reward_step
 
 
 def reward_name(window: int) -> str:
@@ -37,7 +38,7 @@ class Stages:
     device: torch.device
 
     def new_generator(self) -> Generator:
-        """Small random weights, with an output bias that starts at the tokens' frequencies."""
+        """Small random weights, and by default an output bias that starts at the tokens' frequencies."""
         options, tokenizer, oracle = self.config.model, self.dataset.corpus.tokenizer, self.dataset.oracle
         embed_dim = options.embed_dim or (oracle.embedding.embedding_dim if oracle else 64)
         hidden_dim = options.hidden_dim or (oracle.lstm.hidden_size if oracle else 64)
@@ -48,7 +49,8 @@ class Stages:
             )
             for weight in generator.parameters():
                 weight.normal_(std=0.1)
-            generator.head.bias.copy_(self._frequencies.log() - self._frequencies.log().mean())
+            if options.frequency_bias:
+                generator.head.bias.copy_(self._frequencies.log() - self._frequencies.log().mean())
         return generator.to(self.device).eval()
 
     def new_reward(self, window: int) -> PartialReward:
@@ -74,20 +76,20 @@ class Stages:
             merit=lambda check, first: -check["validation_nll"],
         )
 
-    def reward(self, reward: PartialReward, name: str, tau: float) -> Stage:
-        options, corpus, synthetic = self.config.reward, self.dataset.corpus, self.dataset.oracle is not None
+    def reward(self, reward: PartialReward, name: str, tau: float, generator: Generator) -> Stage:
+        options, corpus = self.config.reward, self.dataset.corpus
         end_token = corpus.tokenizer.end_token
-        uniform = options.edits == "uniform" or (options.edits == "auto" and synthetic)
-        frequencies = None if uniform else self._frequencies.to(self.device)
-        rate = options.edit_rate or (0.25 if synthetic else 0.15)
-        fakes = edited_experts(corpus.tokenizer.vocab_size, rate, frequencies, end_token)
-        batches = self._batches(name, margin=reward.window, by_length=True)
+        if self.config.is_adversarial:  # A sample may be longer than any expert in its batch.
+            fakes, margin, l2 = generated(generator), corpus.length, self.config.adversarial.l2
+        else:
+            fakes, margin, l2 = self._edited_experts(), reward.window, 0.0
+        batches = self._batches(name, margin, by_length=not self.config.is_adversarial)
 
         def check() -> Check:
             losses = []
             for rows in self._validation.lengths.argsort(stable=True).tensor_split(4):
                 if len(rows):
-                    width = min(corpus.length, int(self._validation.lengths[rows].max()) + reward.window)
+                    width = min(corpus.length, int(self._validation.lengths[rows].max()) + margin)
                     expert = self._validation.padded(rows, width).to(self.device)
                     fake = fakes(expert)
                     masks = ops.sequence_mask(expert, end_token), ops.sequence_mask(fake, end_token)
@@ -100,7 +102,7 @@ class Stages:
             reward,
             options,
             self._steps(options),
-            update=lambda optimizer, step: reward_step(reward, optimizer, batches[step], fakes, tau, end_token),
+            update=lambda optimizer, step: reward_step(reward, optimizer, batches[step], fakes, tau, end_token, l2),
             check=check,
             merit=lambda check, first: -check["validation_loss"],
         )
@@ -116,9 +118,12 @@ class Stages:
         natural_lengths = None if end_token is None else natural.lengths.to(self.device)
         natural_mean = sum(map(len, token_lists(natural, None))) / len(natural)
         references = token_lists(subset(corpus.validation, 2_000), None)
+        steps, adversarial, experts = self._steps(options), self.config.adversarial, self._batches("policy", length)
+        opponents = learned if self.config.is_adversarial else ()
+        turns = adversarial.reward_steps if opponents else 0
 
         def update(optimizer: Optimizer, step: int) -> Tensor:
-            return policy_gradient_step(
+            loss = policy_gradient_step(
                 generator,
                 optimizer,
                 rewards,
@@ -126,10 +131,14 @@ class Stages:
                 length,
                 rollouts=options.rollouts,
                 scales=scorer.scales,
-                entropy_weight=options.entropy_weight,
+                entropy_weight=options.entropy_weight_at(step / steps),
                 natural_lengths=natural_lengths,
                 length_weight=options.length_weight,
+                baseline=options.baseline,
             )
+            for turn in range(step * turns, (step + 1) * turns):
+                adversarial_step(opponents, optimizer, experts[turn], generator, adversarial.l2)
+            return loss
 
         def check() -> Check:
             tokens = generator.sample(self.config.evaluation.samples // 2, length)
@@ -140,8 +149,15 @@ class Stages:
                 figures["oracle_nll"] = metrics.oracle_nll(oracle, tokens)
             return figures | sample_figures(token_lists(tokens, end_token), references)
 
-        merit = functools.partial(policy_merit, options, natural_mean)
-        return Stage("policy", generator, options, self._steps(options), update, check, merit)
+        merit = functools.partial(policy_merit, options, natural_mean, moving=bool(turns))
+        return Stage("policy", generator, options, steps, update, check, merit, opponents, adversarial.learning_rate)
+
+    def _edited_experts(self) -> Fakes:
+        options, tokenizer, synthetic = self.config.reward, self.dataset.corpus.tokenizer, bool(self.dataset.oracle)
+        uniform = options.edits == "uniform" or (options.edits == "auto" and synthetic)
+        frequencies = None if uniform else self._frequencies.to(self.device)
+        rate = options.edit_rate or (0.25 if synthetic else 0.15)
+        return edited_experts(tokenizer.vocab_size, rate, frequencies, tokenizer.end_token)
 
     @functools.cached_property
     def _frequencies(self) -> Tensor:
@@ -167,12 +183,18 @@ class Stages:
         return max(1_500, 3 * len(self.dataset.corpus.train) // self.config.batch_size)
 
 
-def policy_merit(options: PolicyOptions, natural_length: float, check: Check, mle: Check) -> float | None:
-    """The reward or BLEU of a check that keeps enough of the MLE model's variety, and the data's mean length."""
+def policy_merit(
+    options: PolicyOptions, natural_length: float, check: Check, mle: Check, moving: bool = False
+) -> float | None:
+    """The reward or BLEU of a check that keeps enough of the MLE model's variety, and the data's mean length.
+
+    A `moving` reward does not compare between checks, so the later check counts as the better.
+    """
     drift = abs(check["length"] - natural_length) - abs(mle["length"] - natural_length)
     above_floor = (
         check["entropy"] >= options.min_entropy * mle["entropy"]
         and check["distinct"] >= options.min_distinct * mle["distinct"]
         and drift <= options.max_length_drift * natural_length
     )
-    return check["reward" if options.select == "reward" else "bleu_4"] if above_floor else None
+    key = {"reward": "step" if moving else "reward", "bleu": "bleu_4"}[options.select]
+    return check[key] if above_floor else None

@@ -45,11 +45,14 @@ def recipes(config: Config, fingerprint: str, own: Sequence[UserReward]) -> dict
     shared = {"data": fingerprint, "batch_size": config.batch_size, "samples": config.evaluation.samples}
     stages = {"mle": shared | {"model": settings["model"], "mle": settings["mle"]}}
     common = {key: value for key, value in settings["reward"].items() if key not in ("windows", "scales", "taus")}
+    against = {"against": stages["mle"], "l2": config.adversarial.l2} if config.is_adversarial else {}
     for window, _, tau in config.learned_rewards():
-        stages[reward_name(window)] = shared | {"reward": common, "window": window, "tau": tau}
+        stages[reward_name(window)] = shared | {"reward": common, "window": window, "tau": tau} | against
     if config.method != "MLE":
         rewards = [*config.learned_rewards(), *(_described(reward) for reward in own)]
         stages["policy"] = {"from": dict(stages), "policy": settings["policy"], "rewards": rewards}
+        if config.is_adversarial:
+            stages["policy"]["adversarial"] = settings["adversarial"]
     return json.loads(json.dumps(stages))
 
 
