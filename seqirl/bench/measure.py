@@ -36,7 +36,7 @@ def median_seconds(ways: Mapping[str, Way], device: torch.device, budget: float)
 
     for way in ways.values():
         timed(way, 1)
-    times: dict[str, list[float]] = {name: [] for name in paths}
+    times: dict[str, list[float]] = {name: [] for name in ways}
     start = time.perf_counter()
     for turn in itertools.count(1):
         for name, seen in times.items():
