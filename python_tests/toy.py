@@ -2,8 +2,11 @@
 
 import functools
 import random
+import re
 import tempfile
 from pathlib import Path
+
+import torch
 
 import seqirl
 
@@ -33,6 +36,13 @@ def sentences(n=600, seed=0):
         return [rng.choice(["a", "the"]), *adjectives, rng.choice(["man", "cat", "dog", "bird", "fox", "<script>"])]
 
     return [" ".join([*phrase(), rng.choice(["sees", "likes", "bites", "hears"]), *phrase()]) for _ in range(n)]
+
+
+def grammatical_share(run, method):
+    phrase = "(a|the)( (big|red|old|shy|wet)){0,2} (man|cat|dog|bird|fox|<script>)"
+    torch.manual_seed(0)
+    texts = map(run.tokenizer.decode, run.generators[method].sample(1000, run.length))
+    return sum(bool(re.fullmatch(f"{phrase} (sees|likes|bites|hears) {phrase}", text)) for text in texts) / 1000
 
 
 def write_sentences(path, n=600, seed=0):

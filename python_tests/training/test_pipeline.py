@@ -14,8 +14,9 @@ from seqirl.training.stages import policy_merit
 
 
 def test_policy_gradient_beats_mle_and_keeps_variety_and_length():
-    mle, trained, real = (row for row in toy.learned_run().results if row.get("temperature", 1) == 1)
-    assert trained["trigram_precision"] > mle["trigram_precision"] + 0.05
+    run = toy.learned_run()
+    mle, trained, real = (row for row in run.results if row.get("temperature", 1) == 1)
+    assert toy.grammatical_share(run, "PG_S_exp") > toy.grammatical_share(run, "MLE") + 0.05
     assert trained["reward"] > mle["reward"]
     assert trained["entropy"] > 0.55 * mle["entropy"]
     assert trained["distinct"] > 0.9
