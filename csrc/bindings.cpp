@@ -121,11 +121,13 @@ LogitsBackwardArgs logits_backward(const Field& f) {
 }
 
 RecurrenceArgs recurrence_forward(const Field& f) {
-  return {f["inputs"], f["weight"], f["batch"], f["length"], f["hidden"], f["outputs"], f["saved"]};
+  return {f["inputs"], f["weight_ih"], f["weight_hh"], f["bias"],    f["batch"],
+          f["length"], f["width"],     f["hidden"],    f["outputs"], f["saved"]};
 }
 
 RecurrenceBackwardArgs recurrence_backward(const Field& f) {
-  return {recurrence_forward(f), f["grad_outputs"], f["grad_inputs"]};
+  const Field g = f["grads"];
+  return {recurrence_forward(f), f["grad_outputs"], g[0], g[1], g[2], g[3]};
 }
 #endif
 

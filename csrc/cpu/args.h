@@ -24,19 +24,21 @@ struct LogitsBackwardArgs {
   float *grad_highway_weight, *grad_highway_bias, *grad_out_weight, *grad_out_bias;
 };
 
-// One LSTM layer from a zero state, given the part of its gates' sums that does not depend on the state.
+// One LSTM layer over given inputs, from a zero state. No size is 0.
 struct RecurrenceArgs {
-  const float* inputs;  // [batch, length, 4 * hidden]; not read by the backward pass
-  const float* weight;  // [4 * hidden, hidden]: weight_hh
-  Index batch, length, hidden;
-  float* outputs;  // out [batch, length, hidden]: h; not read by the backward pass
+  const float* inputs;     // [batch, length, width]
+  const float* weight_ih;  // [4 * hidden, width]
+  const float* weight_hh;  // [4 * hidden, hidden]
+  const float* bias;       // [4 * hidden]
+  Index batch, length, width, hidden;
+  float* outputs;  // out [batch, length, hidden]: h
   float* saved;    // out [batch, length, 5, hidden]: the four gates, then c
 };
 
 struct RecurrenceBackwardArgs {
-  RecurrenceArgs forward;
-  const float* grad_outputs;  // [batch, length, hidden]
-  float* grad_inputs;         // out [batch, length, 4 * hidden]
+  RecurrenceArgs forward;                                            // with its outputs filled in
+  const float* grad_outputs;                                         // [batch, length, hidden]
+  float *grad_inputs, *grad_weight_ih, *grad_weight_hh, *grad_bias;  // out
 };
 
 }  // namespace seqirl

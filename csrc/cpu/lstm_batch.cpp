@@ -9,6 +9,7 @@ constexpr Index kUnitBlock = 24;
 LstmBatch::LstmBatch(const Lstm& lstm, Index capacity, const Launch& launch)
     : lstm_(lstm),
       layers_(static_cast<Index>(lstm.layers.size())),
+      thin_(capacity <= kThin),
       panels_(launch, ceil_div(capacity, kPanel) * layers_ * 3, lstm.hidden * kPanel),
       embedded_(launch, launch.threads, lstm.width * kPanel) {}
 
@@ -40,9 +41,10 @@ void LstmBatch::step_units(Index tile, Index lanes, Index layer, const float* in
   Index rows[4 * kUnitBlock];
   for (Index i = 0; i < 4 * count; ++i) rows[i] = i % 4 * hidden + units.begin + i / 4;
   alignas(64) float sums[4 * kUnitBlock * kPanel];
-  product(4 * count, lanes, width, {weights.weight_ih, width, 1, rows}, {input}, {sums});
-  product(4 * count, lanes, hidden, {weights.weight_hh, hidden, 1, rows}, {h(tile, layer, current_)}, {sums},
-          Into::kSum);
+  const auto multiply = float_product(thin_);
+  multiply(4 * count, lanes, width, {weights.weight_ih, width, 1, rows}, {input}, {sums}, Into::kNew);
+  multiply(4 * count, lanes, hidden, {weights.weight_hh, hidden, 1, rows}, {h(tile, layer, current_)}, {sums},
+           Into::kSum);
   float *cells = c(tile, layer) + units.begin * kPanel, *outputs = h(tile, layer, 1 - current_) + units.begin * kPanel;
   for (Index i = 0; i < count; ++i) {
     for (Index lane = 0; lane < lanes; lane += kLanes) {

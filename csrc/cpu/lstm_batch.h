@@ -57,6 +57,7 @@ class LstmBatch {
 
   const Lstm& lstm_;
   Index layers_, current_ = 0;
+  bool thin_;
   Arrays<float> panels_, embedded_;
 };
 

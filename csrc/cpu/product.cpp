@@ -3,30 +3,33 @@
 namespace seqirl::cpu::SEQIRL_SIMD {
 namespace {
 
-SEQIRL_INLINE Vec multiply_add(Vec sum, float a, Vec b) { return sum + a * b; }
+SEQIRL_INLINE Vec multiply_add(Vec sum, Vec a, Vec b) { return sum + a * b; }
 
-SEQIRL_INLINE Ints multiply_add(Ints sum, Pair a, Ints b) {
+SEQIRL_INLINE Ints multiply_add(Ints sum, Ints a, Ints b) {
 #if defined(__AVX512VNNI__)
   // With the intrinsic, GCC copies every sum to another register and back.
-  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a + Ints{}), "v"(b));
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 #elif defined(__x86_64__)
 #if defined(__AVX512F__)
-  sum += (Ints)_mm512_madd_epi16((__m512i)(a + Ints{}), (__m512i)b);
+  sum += (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 #elif defined(__AVX2__)
-  sum += (Ints)_mm256_madd_epi16((__m256i)(a + Ints{}), (__m256i)b);
+  sum += (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 #else
-  sum += (Ints)_mm_madd_epi16((__m128i)(a + Ints{}), (__m128i)b);
+  sum += (Ints)_mm_madd_epi16((__m128i)a, (__m128i)b);
 #endif
   asm("" : "+v"(sum));  // Keeps GCC from holding all the products at once, which spills the sums.
   return sum;
 #else
-  return sum + static_cast<std::int16_t>(a) * ((Ints)((Bits)b << 16) >> 16) + (a >> 16) * (b >> 16);
+  return sum + ((Ints)((Bits)a << 16) >> 16) * ((Ints)((Bits)b << 16) >> 16) + (a >> 16) * (b >> 16);
 #endif
 }
 
 SEQIRL_INLINE Vec to_floats(Vec sum) { return sum; }
 using SEQIRL_SIMD::to_floats;
+
+template <class T>
+using VectorOf = std::conditional_t<std::is_same_v<T, float>, Vec, Ints>;
 
 template <class T>
 SEQIRL_INLINE const T* row_of(const Left<T>& left, Index i) {
@@ -37,7 +40,7 @@ SEQIRL_INLINE const T* row_of(const Left<T>& left, Index i) {
 template <int Rows, int Vectors, class T>
 __attribute__((noinline)) Index tiles(Index begin, Index end, Index depth, const Left<T> left,
                                       const Lanes<const T> right, const Lanes<float> out, Into into) {
-  using V = std::conditional_t<std::is_same_v<T, float>, Vec, Ints>;
+  using V = VectorOf<T>;
   for (; begin + Rows <= end; begin += Rows) {
     const T* rows[Rows];
     V sums[Rows][Vectors];
@@ -56,7 +59,7 @@ __attribute__((noinline)) Index tiles(Index begin, Index end, Index depth, const
 #pragma GCC unroll 8
       for (int i = 0; i < Rows; ++i) {
 #pragma GCC unroll 4
-        for (int j = 0; j < Vectors; ++j) sums[i][j] = multiply_add(sums[i][j], rows[i][at], b[j]);
+        for (int j = 0; j < Vectors; ++j) sums[i][j] = multiply_add(sums[i][j], rows[i][at] - V{}, b[j]);
       }
       at += left.step;
       line += right.stride;
@@ -99,7 +102,40 @@ void blocked(Index rows, Index lanes, Index depth, Left<T> left, Lanes<const T> 
   }
 }
 
+template <class T>
+void thin(Index rows, Index lanes, Index depth, Left<T> left, Lanes<const T> right, Lanes<float> out, Into into) {
+  using V = VectorOf<T>;
+  constexpr Index kColumn = 16 * kDepthBlock;
+  for (Index row = 0; row < rows && into == Into::kNew; ++row) store(out.data + row * out.stride, Vec{});
+  for (Index start = 0; start < depth; start += kColumn) {
+    const Index length = smaller(kColumn, depth - start);
+    for (Index lane = 0; lane < lanes; ++lane) {
+      alignas(64) T column[kColumn];
+      for (Index k = 0; k < round_up(length, kLanes); ++k) {
+        column[k] = k < length ? right.data[(start + k) * right.stride + lane] : 0;
+      }
+      for (Index row = 0; row < rows; ++row) {
+        const T* a = row_of(left, row) + start;
+        float total = out.data[row * out.stride + lane];
+        for (Index k = 0; k < length;) {
+          V sum{};
+          for (const Index end = smaller(length, k + kDepthBlock); k < end; k += kLanes) {
+            sum = multiply_add(sum, load_first(a + k, length - k), load<V>(column + k));
+          }
+          total += static_cast<float>(sum_lanes(sum));
+        }
+        out.data[row * out.stride + lane] = total;
+      }
+    }
+  }
+}
+
 }  // namespace
+
+void thin_product(Index rows, Index lanes, Index depth, Left<float> left, Lanes<const float> right, Lanes<float> out,
+                  Into into) {
+  thin(rows, lanes, depth, left, right, out, into);
+}
 
 void product(Index rows, Index lanes, Index depth, Left<float> left, Lanes<const float> right, Lanes<float> out,
              Into into) {
@@ -108,7 +144,7 @@ void product(Index rows, Index lanes, Index depth, Left<float> left, Lanes<const
 
 void product(Index rows, Index lanes, Index depth, Left<Pair> left, Lanes<const Pair> right, Lanes<float> out,
              Into into) {
-  blocked(rows, lanes, depth, left, right, out, into);
+  (lanes <= kThin && left.step == 1 ? thin<Pair> : blocked<Pair>)(rows, lanes, depth, left, right, out, into);
 }
 
 Vec row_dots(const float* matrix, Index rows, Index depth, const float* x) {

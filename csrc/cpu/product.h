@@ -42,6 +42,19 @@ void product(Index rows, Index lanes, Index depth, Left<float> left, Lanes<const
 void product(Index rows, Index lanes, Index depth, Left<Pair> left, Lanes<const Pair> right, Lanes<float> out,
              Into into = Into::kNew);
 
+// With this few lanes, it is faster to run the vectors along the depth, which also reads the left side in order.
+constexpr Index kThin = 2;
+
+// `product` for at most kThin lanes and a left step of 1. The 16-bit `product` turns to it by itself, since its sums
+// are exact. In float32 the rounding differs, so callers choose, by something that does not depend on the threads.
+void thin_product(Index rows, Index lanes, Index depth, Left<float> left, Lanes<const float> right, Lanes<float> out,
+                  Into into = Into::kNew);
+
+inline auto float_product(bool thin) -> decltype(&thin_product) {
+  if (thin) return thin_product;
+  return product;
+}
+
 // Lane i is the dot product of x and row i of `matrix` [rows, depth]; lanes past `rows` repeat the last row's.
 Vec row_dots(const float* matrix, Index rows, Index depth, const float* x);
 

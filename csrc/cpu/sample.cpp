@@ -93,7 +93,7 @@ void run(const SampleArgs& a, const Launch& launch) {
   if (total == 0) return;
   // Chunks of even size, large enough to keep every thread busy and to pay for reading the weights.
   const Index chunks = ceil_div<Index>(total, 256 * larger(launch.threads, 2));
-  const Index capacity = round_up(ceil_div(total, chunks), kPanel);
+  const Index capacity = smaller(total, round_up(ceil_div(total, chunks), kPanel));
   Sampler sampler(a, capacity, launch);
   std::vector<Rollout> live;
   for (Index state = 0; state < a.count; ++state) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #ifdef __x86_64__
@@ -61,6 +62,15 @@ SEQIRL_INLINE Vec load_first(const float* from, Index count) {
   return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
 #else
   return Vec{from[0], count > 1 ? from[1] : 0.0f, count > 2 ? from[2] : 0.0f, 0.0f};
+#endif
+}
+
+SEQIRL_INLINE Ints load_first(const std::int32_t* from, Index count) {
+  if (count >= kLanes) return load<Ints>(from);
+#if defined(__AVX2__)
+  return (Ints)load_first(reinterpret_cast<const float*>(from), count);
+#else
+  return Ints{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
 #endif
 }
 
@@ -124,15 +134,16 @@ SEQIRL_INLINE Vec sum_each(Vec (&v)[kLanes]) {
   return v[0];
 }
 
-template <int Run = kLanes / 2, class Combine>
-SEQIRL_INLINE float reduce(Vec v, Combine combine) {
-  v = combine(v, interleave<Run, 1>(v, v, LaneNumbers{}));
+template <int Run = kLanes / 2, class V, class Combine>
+SEQIRL_INLINE auto reduce(V v, Combine combine) -> std::decay_t<decltype(v[0])> {
+  v = combine(v, (V)interleave<Run, 1>((Vec)v, (Vec)v, LaneNumbers{}));
   if constexpr (Run > 1) return reduce<Run / 2>(v, combine);
   return v[0];
 }
 
-SEQIRL_INLINE float sum_lanes(Vec v) {
-  return reduce(v, [](Vec a, Vec b) { return a + b; });
+template <class V>
+SEQIRL_INLINE auto sum_lanes(V v) {
+  return reduce(v, [](V a, V b) { return a + b; });
 }
 
 SEQIRL_INLINE float max_lane(Vec v) {

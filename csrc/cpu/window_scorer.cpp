@@ -20,6 +20,7 @@ WindowScorer<T>::WindowScorer(const ScoreArgs& args, Index workers, Index most_t
       feature_stride_(round_up(features_, kLanes)),
       depth_(ceil_div(features_, kPerElement)),
       blocks_(ceil_div(features_, kFeatureBlock)),
+      thin_(workers == 1 && most_windows <= kThin),
       panels_(launch.buffer<T>(filters_.lines / kPerElement * kPanel)),
       filter_steps_(launch.buffer<float>(filters_.group_count() * kPanel)),
       highway_steps_(launch.buffer<float>(2 * features_)),
@@ -175,7 +176,11 @@ void WindowScorer<T>::judge(Team team, Index slot, const float* features, Index 
     Index rows[2 * kFeatureBlock];
     for (Index i = 0; i < 2 * count; ++i) rows[i] = i % 2 * features_ + first + i / 2;
     alignas(64) float sums[2 * kFeatureBlock * kPanel];
-    product(2 * count, lanes, depth_, {highway_, depth_, 1, rows}, {right}, {sums});
+    if constexpr (kNarrow) {
+      product(2 * count, lanes, depth_, {highway_, depth_, 1, rows}, {right}, {sums});
+    } else {
+      float_product(thin_)(2 * count, lanes, depth_, {highway_, depth_, 1, rows}, {right}, {sums}, Into::kNew);
+    }
     for (Index lane = 0; lane < lanes; lane += kLanes) {
       // Beside the logit, the squares and the sizes of d logit / d sum, each times its row's step.
       Vec logit{}, squares{}, sizes{};

@@ -33,6 +33,7 @@ class WindowScorer {
   const ScoreArgs& a_;
   Filters filters_;
   Index features_, feature_stride_, depth_, blocks_;
+  bool thin_;
   T* panels_;         // of the filters
   const T* highway_;  // [2 * features, depth]
   float embedding_step_ = 1;

@@ -9,8 +9,8 @@ from torch.autograd.function import once_differentiable
 
 from seqirl.ops import backend
 
-# Past this width the recurrent weights leave the L2 cache, and torch's LSTM is as fast.
-_WIDEST = 128
+# Past this width the weights leave the cache between steps, and torch's LSTM is as fast.
+_WIDEST = 256
 
 
 def lstm_outputs(inputs: Tensor, weights: list[Tensor], dropout: float, training: bool) -> Tensor:
@@ -18,13 +18,13 @@ def lstm_outputs(inputs: Tensor, weights: list[Tensor], dropout: float, training
     hidden = weights[1].shape[1]
     if inputs.numel() == 0:
         return inputs @ weights[0][:hidden].T
-    small = hidden <= _WIDEST and not torch.is_autocast_enabled("cpu")
+    small = max(inputs.shape[2], hidden) <= _WIDEST
     if not (backend.fused_on_cpu(inputs, *weights) and small):
         return lstm_outputs_reference(inputs, weights, dropout, training)
     for first in range(0, len(weights), 4):
         weight_ih, weight_hh, bias_ih, bias_hh = weights[first : first + 4]
         inputs = F.dropout(inputs, dropout, training and first > 0)
-        inputs = _Recurrence.apply(F.linear(inputs, weight_ih, bias_ih + bias_hh), weight_hh)
+        inputs = _Recurrence.apply(inputs, weight_ih, weight_hh, bias_ih + bias_hh)
     return inputs
 
 
@@ -38,43 +38,46 @@ def lstm_outputs_reference(inputs: Tensor, weights: list[Tensor], dropout: float
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
-        outputs, saved = _forward(inputs, weight)
-        ctx.save_for_backward(weight, saved, F.pad(outputs[:, :-1], (0, 0, 1, 0)))
+    def forward(ctx: Any, *layer: Tensor) -> Tensor:
+        outputs, saved = _forward(*layer)
+        ctx.save_for_backward(*layer, outputs, saved)
         return outputs
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        weight, saved, previous = ctx.saved_tensors
-        grad_inputs = _backward(grad, weight, saved)
-        return grad_inputs, grad_inputs.flatten(0, 1).T @ previous.flatten(0, 1)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_backward(*ctx.saved_tensors, grad))
 
 
-def _fields(weight: Tensor, saved: Tensor) -> dict[str, Any]:
-    batch, length, _, hidden = saved.shape
-    return {"weight": weight, "saved": saved, "batch": batch, "length": length, "hidden": hidden}
+_LAYER = "Tensor inputs, Tensor weight_ih, Tensor weight_hh, Tensor bias"
 
 
-def _empty_outputs(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    (batch, length, _), hidden = inputs.shape, weight.shape[1]
+def _fields(*tensors: Tensor) -> dict[str, Any]:
+    (batch, length, width), hidden = tensors[0].shape, tensors[2].shape[1]
+    fields = dict(zip(("inputs", "weight_ih", "weight_hh", "bias", "outputs", "saved"), tensors, strict=True))
+    return fields | {"batch": batch, "length": length, "width": width, "hidden": hidden}
+
+
+def _empty_outputs(inputs: Tensor, weight_ih: Tensor, weight_hh: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    (batch, length, _), hidden = inputs.shape, weight_hh.shape[1]
     return inputs.new_empty(batch, length, hidden), inputs.new_empty(batch, length, 5, hidden)
 
 
-@backend.define("_recurrence(Tensor inputs, Tensor weight) -> (Tensor, Tensor)", _empty_outputs)
-def _forward(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    outputs, saved = _empty_outputs(inputs, weight)
-    backend.launch("recurrence_forward", inputs.device, **_fields(weight, saved), inputs=inputs, outputs=outputs)
-    return outputs, saved
+@backend.define(f"_recurrence({_LAYER}) -> (Tensor, Tensor)", _empty_outputs)
+def _forward(*layer: Tensor) -> tuple[Tensor, Tensor]:
+    results = _empty_outputs(*layer)
+    backend.launch("recurrence_forward", layer[0].device, **_fields(*layer, *results))
+    return results
 
 
-def _empty_gradient(grad: Tensor, weight: Tensor, saved: Tensor) -> Tensor:
-    return grad.new_empty(*grad.shape[:2], weight.shape[0])
+def _empty_gradients(*tensors: Tensor) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for tensor in tensors[:4]]
 
 
-@backend.define("_recurrence_backward(Tensor grad, Tensor weight, Tensor saved) -> Tensor", _empty_gradient)
-def _backward(grad: Tensor, weight: Tensor, saved: Tensor) -> Tensor:
-    grad_inputs = _empty_gradient(grad, weight, saved)
-    fields = _fields(weight, saved) | {"inputs": None, "outputs": None}
-    backend.launch("recurrence_backward", grad.device, **fields, grad_outputs=grad, grad_inputs=grad_inputs)
-    return grad_inputs
+@backend.define(
+    f"_recurrence_backward({_LAYER}, Tensor outputs, Tensor saved, Tensor grad) -> Tensor[]", _empty_gradients
+)
+def _backward(*tensors: Tensor) -> list[Tensor]:
+    grad, gradients = tensors[6], _empty_gradients(*tensors)
+    backend.launch("recurrence_backward", grad.device, **_fields(*tensors[:6]), grad_outputs=grad, grads=gradients)
+    return gradients
