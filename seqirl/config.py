@@ -26,7 +26,7 @@ _METHOD_WINDOWS = {"PG_S": (4,), "PG_L": (WHOLE,), "PG_SL": (4, WHOLE)}
 
 @dataclass(frozen=True)
 class OracleOptions:
-    """The data that an oracle makes, when DATA is `oracle` or a .safetensors file."""
+    """The data that an oracle makes, when DATA is `oracle` or an oracle's file."""
 
     sequences: int = 10_000
     """Training sequences. A tenth as many are drawn for validation, and again for the test."""
@@ -132,9 +132,9 @@ class PolicyOptions(Schedule):
     """Whether the other samples' mean action value is subtracted, which lowers the gradient's variance."""
     length_weight: float = 1.0
     """The weight of the term that holds sample lengths to the data's."""
-    select: Literal["reward", "bleu"] = "reward"
-    """What the best check has most of: the mean reward, or BLEU-4 on the validation split. An adversarial reward
-    moves, so there `reward` takes the latest check."""
+    select: Literal["reward", "bleu", "latest"] = "reward"
+    """What the best check has most of: the mean reward, BLEU-4 on the validation split, or steps. An adversarial
+    reward moves, so there `reward` means `latest`."""
     min_entropy: float = 0.6
     """The floor on entropy per token, as a share of the MLE model's."""
     min_distinct: float = 0.95

@@ -14,7 +14,7 @@ class Train:
     """Train by MLE, then the rewards, then policy gradient, and compare the result with MLE and the real data."""
 
     source: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="DATA")]
-    """A file, folder or zip; `oracle` for the built-in one; or an oracle's .safetensors file."""
+    """A file, folder or zip; `oracle` for the built-in one; or an oracle's .safetensors or .pkl file."""
     out: Annotated[Path, tyro.conf.arg(metavar="RUN")]
     """The run directory."""
     config: Path | None = None

@@ -11,9 +11,9 @@ import torch
 from seqirl.config import Config, OracleOptions
 from seqirl.data import Corpus, Sequences, Tokenizer, load_corpus
 from seqirl.data.readers import Source
-from seqirl.errors import InputError
 from seqirl.models import Generator
 from seqirl.run.files import checksum, read_tensors, write_tensors
+from seqirl.run.oracles import SUFFIXES, random_oracle, read_oracle
 from seqirl.run.seeding import seeded
 from seqirl.run.weights import StageFile, describe
 
@@ -29,9 +29,9 @@ class Dataset:
 
     @classmethod
     def from_source(cls, source: Source | Corpus, config: Config) -> "Dataset":
-        """From "oracle", an oracle's .safetensors file, a Corpus, or anything that load_corpus reads."""
+        """From "oracle", an oracle's file, a Corpus, or anything that load_corpus reads."""
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-        if name == "oracle" or name.endswith(".safetensors"):
+        if name == "oracle" or name.endswith(SUFFIXES):
             with seeded(config.data_seed, "oracle"):
                 oracle = random_oracle(config.oracle) if name == "oracle" else read_oracle(Path(name).expanduser())
                 return cls.from_oracle(oracle, config.oracle, config.data_seed)
@@ -79,29 +79,6 @@ class Dataset:
 
     def to(self, device: torch.device) -> "Dataset":
         return dataclasses.replace(self, oracle=self.oracle and self.oracle.to(device))
-
-
-def random_oracle(options: OracleOptions) -> Generator:
-    """SeqGAN's kind of oracle: an LSTM whose weights are all N(0, 1), with one bias a gate."""
-    oracle = Generator(options.vocab_size, options.width, options.width)
-    for name, weight in oracle.named_parameters():
-        torch.nn.init.normal_(weight, std=0.0 if "bias_hh" in name else 1.0)
-    return oracle.eval()
-
-
-def read_oracle(path: Path) -> Generator:
-    """An oracle from a safetensors file with the keys of Generator.state_dict()."""
-    weights, _ = read_tensors(path, foreign=True)
-    try:
-        layers = sum(name.startswith("lstm.weight_ih") for name in weights)
-        vocab_size, embed_dim = weights["embedding.weight"].shape
-        oracle = Generator(vocab_size, embed_dim, weights["head.weight"].shape[1], layers)
-        oracle.load_state_dict(weights)
-    except (KeyError, IndexError, ValueError, RuntimeError):
-        raise InputError(f"{path} is not an oracle: it must hold the tensors of Generator.state_dict()") from None
-    if not all(weight.isfinite().all() for weight in oracle.parameters()):
-        raise InputError(f"{path} holds weights that are not finite")
-    return oracle.eval()
 
 
 def _tensors(corpus: Corpus) -> dict[str, torch.Tensor]:

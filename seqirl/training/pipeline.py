@@ -35,20 +35,21 @@ def train(
     rewards: Sequence[UserReward | Callable[[list[str]], Any]] = (),
     resume: bool = False,
     overwrite: bool = False,
-    reuse: str | os.PathLike[str] | None = None,
+    reuse: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     device: str | torch.device = "auto",
     tensorboard: bool = False,
     progress: bool = True,
 ) -> Run:
     """Train by MLE, then the rewards, then policy gradient, into the directory `out`, and return the run.
 
-    `data` is "oracle", an oracle's .safetensors file, a Corpus or whatever load_corpus reads. `config` is a Config, or
+    `data` is "oracle", an oracle's file, a Corpus or whatever load_corpus reads. `config` is a Config, or
     nested changes to the defaults. `rewards` are your own; a bare function scores whole texts. `reuse` is an earlier
-    run, whose finished stages are taken over where the settings agree.
+    run, or several, whose finished stages are taken over where the settings agree.
     """
-    out, earlier = Path(out).expanduser(), None if reuse is None else Path(reuse).expanduser()
+    out = Path(out).expanduser()
+    earlier = [Path(path).expanduser() for path in ([reuse] if isinstance(reuse, str | os.PathLike) else reuse or ())]
     if not isinstance(config, Config):
-        config = workspace.starting_config(out, resume, earlier).updated(config or {})
+        config = workspace.starting_config(out, resume, earlier[0] if earlier else None).updated(config or {})
     config.check()
     own = _own_rewards(config, rewards)
     device = choose_device(device)
@@ -57,7 +58,7 @@ def train(
 
     def prepare() -> None:
         workspace.refuse_to_overwrite(out, resume, overwrite)
-        if earlier is not None and earlier.resolve() == out.resolve():
+        if any(path.resolve() == out.resolve() for path in earlier):
             raise InputError("--reuse names an earlier run: give --out a new directory")
         name = os.fspath(data) if isinstance(data, str | os.PathLike) else "data from Python"
         dataset = _dataset(data, config, out if resume else None, earlier)
@@ -70,13 +71,12 @@ def train(
             workspace.clear(out)
         workspace.create(out, name, dataset, config, own)
         monitor.note(describe_data(dataset.corpus.summary()))
-        if earlier is not None:
-            copied = workspace.copy_stages(
-                earlier, out, workspace.recipes(config, dataset.fingerprint, own), config.seed
-            )
-            monitor.note(
-                f"Reused from {earlier}: {', '.join(copied) or 'nothing, as no finished stage has these settings'}"
-            )
+        wanted = workspace.recipes(config, dataset.fingerprint, own)
+        for path in earlier:
+            if copied := workspace.copy_stages(path, out, wanted, config.seed):
+                monitor.note(f"Reused from {path}: {', '.join(copied)}")
+        if earlier and not stage_path(out, "mle").exists():
+            monitor.note("The MLE stage is not reused, as no finished one has these settings")
 
     with process_group(device), contextlib.ExitStack() as stack:
         monitor = Monitor(out, progress and rank() == 0, tensorboard)
@@ -128,9 +128,9 @@ def _own_rewards(config: Config, rewards: Sequence[Any]) -> list[UserReward]:
     return own
 
 
-def _dataset(data: Source | Corpus, config: Config, resumed: Path | None, earlier: Path | None) -> Dataset:
+def _dataset(data: Source | Corpus, config: Config, resumed: Path | None, earlier: Sequence[Path]) -> Dataset:
     """From the source; or from an existing run's copy, if that is of the same data or its file has since moved."""
-    holders = [path for path in (resumed, earlier) if path and (path / MANIFEST).exists()]
+    holders = [path for path in (resumed, *earlier) if path and (path / MANIFEST).exists()]
     holder = next((path for path in holders if stage_path(path, "data").exists()), None)
     if holder is None:
         return Dataset.from_source(data, config)
@@ -143,6 +143,6 @@ def _dataset(data: Source | Corpus, config: Config, resumed: Path | None, earlie
     dataset = Dataset.from_source(data, config)
     if dataset.fingerprint == manifest["fingerprint"]:
         return read_dataset(holder)
-    if holder == earlier:
-        raise InputError(f"{earlier} was trained on other data, so its stages cannot be reused")
+    if holder in earlier:
+        raise InputError(f"{holder} was trained on other data, so its stages cannot be reused")
     return dataset

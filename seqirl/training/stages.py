@@ -186,7 +186,7 @@ class Stages:
 def policy_merit(
     options: PolicyOptions, natural_length: float, check: Check, mle: Check, moving: bool = False
 ) -> float | None:
-    """The reward or BLEU of a check that keeps enough of the MLE model's variety, and the data's mean length.
+    """The reward, BLEU or step of a check that keeps enough of the MLE model's variety, and the data's mean length.
 
     A `moving` reward does not compare between checks, so the later check counts as the better.
     """
@@ -196,5 +196,5 @@ def policy_merit(
         and check["distinct"] >= options.min_distinct * mle["distinct"]
         and drift <= options.max_length_drift * natural_length
     )
-    key = {"reward": "step" if moving else "reward", "bleu": "bleu_4"}[options.select]
+    key = {"reward": "step" if moving else "reward", "bleu": "bleu_4", "latest": "step"}[options.select]
     return check[key] if above_floor else None
