@@ -31,36 +31,26 @@ struct Tile {
 class Logits {
  public:
   Logits(const HeadArgs& a, const OutputLayer& layer, const float* panel, Index lanes, Range tokens)
-      : bias_(layer.width ? layer.bias + tokens.begin : nullptr), coldness_(1 / a.temperature) {
-    if (!bias_) return;
-    const Left<float> weight{layer.weight + tokens.begin * layer.width, layer.width};
-    product(tokens.end - tokens.begin, lanes, layer.width, weight, {panel}, {sums});
+      : coldness_(1 / a.temperature) {
+    if (!layer.width) return;
+    const Index count = tokens.end - tokens.begin;
+    product(count, lanes, layer.width, {layer.weight + tokens.begin * layer.width, layer.width}, {panel}, {sums});
+    for (Index v = 0; v < count; ++v) bias_[v] = layer.bias[tokens.begin + v] * coldness_;
   }
 
-  // Written back, so that every later use sees the same rounding as the peak did.
-  Vec finish(Index v, Index lane) {
-    const Vec logit = (at(v, lane) + bias_[v]) * coldness_;
-    store(sums + v * kPanel + lane, logit);
-    return logit;
-  }
+  // It ends in an addition, so the compiler cannot fuse it with what follows, and every use sees the same rounding.
+  Vec at(Index v, Index lane) const { return load(sums + v * kPanel + lane) * coldness_ + bias_[v]; }
 
-  // Finishes a vector of lanes, and returns their largest logits.
-  Vec finish_all(Index count, Index lane) {
-    Vec even = splat(-INFINITY), odd = even;
-    for (Index v = 0; v + 1 < count; v += 2) {
-      even = max(even, finish(v, lane));
-      odd = max(odd, finish(v + 1, lane));
-    }
-    return max(count % 2 ? max(even, finish(count - 1, lane)) : even, odd);
+  Vec largest(Index count, Index lane) const {
+    Vec top = at(count - 1, lane);
+    for (Index v = 0; v + 1 < count; v += 2) top = max(top, max(at(v, lane), at(v + 1, lane)));
+    return top;
   }
-
-  Vec at(Index v, Index lane) const { return load(sums + v * kPanel + lane); }
 
   alignas(64) float sums[kBlock * kPanel];
 
  private:
-  const float* bias_;
-  float coldness_;
+  float coldness_, bias_[kBlock];
 };
 
 Range block_of(const HeadArgs& a, Index block) { return {block * kBlock, smaller(a.vocab, (block + 1) * kBlock)}; }
@@ -83,7 +73,7 @@ class Targets {
     for (Index i = 0; i < kPanel; ++i) tokens_[i] = i < tile.lanes ? static_cast<int>(a.tokens[tile.rows[i]]) : -1;
   }
 
-  // Calls visit(lane, the place of its token's logit in the block).
+  // Calls visit(lane, its token's place in the block).
   template <class Visit>
   void each_in(Range tokens, const Visit& visit) const {
     for (Index first = 0; first < kPanel; first += kLanes) {
@@ -91,7 +81,7 @@ class Targets {
       const Ints inside = (Bits)v < static_cast<unsigned>(tokens.end - tokens.begin);
       if (max_lane((Vec)(inside & (Ints)splat(1))) == 0) continue;
       for (Index i = 0; i < kLanes; ++i) {
-        if (inside[i]) visit(first + i, v[i] * kPanel + first + i);
+        if (inside[i]) visit(first + i, v[i]);
       }
     }
   }
@@ -104,23 +94,27 @@ struct TileSums {
   SoftmaxSums<Vec> model[kPanelVectors], frozen[kPanelVectors];
 };
 
-void add_block(const HeadArgs& a, Index count, Index lane, Logits& own, Logits& other, TileSums& tile) {
+void add_block(const HeadArgs& a, Index count, Index lane, const Logits& own, const Logits& other, TileSums& tile) {
   SoftmaxSums<Vec> model = tile.model[lane / kLanes];
-  model.raise_peak(own.finish_all(count, lane));
+  model.raise_peak(own.largest(count, lane));
   if (a.frozen.width) {
     SoftmaxSums<Vec>& frozen = tile.frozen[lane / kLanes];
-    frozen.raise_peak(other.finish_all(count, lane));
+    frozen.raise_peak(other.largest(count, lane));
     Vec total{};
     for (Index v = 0; v < count; ++v) total += exp_nonpositive(other.at(v, lane) - frozen.peak);
     frozen.total += total;
   }
   // Summing a block on its own first keeps the rounding error small.
   Vec total{}, spread{}, gap{};
-  for (Index v = 0; v < count; ++v) {
-    const Vec below = own.at(v, lane) - model.peak, e = exp_nonpositive(below);
-    total += e;
-    if (a.entropy) spread += weigh(e, below);
-    if (a.frozen.width) gap += weigh(e, own.at(v, lane) - other.at(v, lane));
+  if (a.entropy || a.frozen.width) {
+    for (Index v = 0; v < count; ++v) {
+      const Vec below = own.at(v, lane) - model.peak, e = exp_nonpositive(below);
+      total += e;
+      spread += weigh(e, below);
+      if (a.frozen.width) gap += weigh(e, own.at(v, lane) - other.at(v, lane));
+    }
+  } else {
+    for (Index v = 0; v < count; ++v) total += exp_nonpositive(own.at(v, lane) - model.peak);
   }
   tile.model[lane / kLanes] = {model.peak, model.total + total, model.spread + spread, model.gap + gap};
 }
@@ -149,24 +143,33 @@ struct TileGradient {
   }
 };
 
-// Overwrites a block of logits with the loss's gradient by them.
+// Overwrites a block's sums with the loss's gradient by its logits, and adds that to by_bias[token in the block].
 void differentiate(const HeadArgs& a, const Tile& tile, const TileGradient& gradient, const Targets& targets,
-                   Range tokens, Logits& own) {
-  const Index count = tokens.end - tokens.begin;
+                   Range tokens, Logits& own, Vec* by_bias) {
   const bool uses_frozen = a.frozen.width && !gradient.plain;
-  Logits other(a, uses_frozen ? a.frozen : OutputLayer{}, tile.frozen(a), tile.lanes, tokens);
-  for (Index lane = 0; lane < tile.lanes; lane += kLanes) {
-    const LogitGradient<Vec> g = gradient.by_logit[lane / kLanes];
-    own.finish_all(count, lane);
-    if (uses_frozen) other.finish_all(count, lane);
-    for (Index v = 0; v < count; ++v) {
-      const Vec logit = own.at(v, lane);
-      store(own.sums + v * kPanel + lane,
-            gradient.plain ? g.plain(logit) : g.full(logit, uses_frozen ? other.at(v, lane) : Vec{}));
+  const Logits other(a, uses_frozen ? a.frozen : OutputLayer{}, tile.frozen(a), tile.lanes, tokens);
+  const auto overwrite = [&](const auto& formula) {
+    for (Index lane = 0; lane < tile.lanes; lane += kLanes) {
+      const LogitGradient<Vec> g = gradient.by_logit[lane / kLanes];
+      for (Index v = 0; v < tokens.end - tokens.begin; ++v) {
+        const Vec by_logit = formula(g, v, lane);
+        store(own.sums + v * kPanel + lane, by_logit);
+        by_bias[v] += by_logit;
+      }
     }
+  };
+  if (gradient.plain) {
+    overwrite([&](const auto& g, Index v, Index lane) { return g.plain(own.at(v, lane)); });
+  } else {
+    overwrite([&](const auto& g, Index v, Index lane) {
+      return g.full(own.at(v, lane), uses_frozen ? other.at(v, lane) : Vec{});
+    });
   }
-  targets.each_in(
-      tokens, [&](Index lane, Index at) { own.sums[at] += gradient.by_logit[lane / kLanes].chosen[lane % kLanes]; });
+  targets.each_in(tokens, [&](Index lane, Index v) {
+    const float chosen = gradient.by_logit[lane / kLanes].chosen[lane % kLanes];
+    own.sums[v * kPanel + lane] += chosen;
+    by_bias[v][0] += chosen;
+  });
 }
 
 }  // namespace
@@ -199,7 +202,9 @@ void run(const HeadArgs& a, const Launch& launch) {
       for (Index lane = 0; lane < tile.lanes; lane += kLanes) {
         add_block(a, tokens.end - tokens.begin, lane, model, frozen, sums[task]);
       }
-      targets.each_in(tokens, [&](Index lane, Index at) { chosen[first + lane] = model.sums[at]; });
+      targets.each_in(tokens, [&](Index lane, Index v) {
+        chosen[first + lane] = model.at(v, lane - lane % kLanes)[lane % kLanes];
+      });
     }
   });
 
@@ -272,14 +277,11 @@ void run(const HeadBackwardArgs& b, const Launch& launch) {
         for (Index t = own_tiles.begin; t < own_tiles.end; ++t) {
           const Index lanes = tile[t].lanes;
           Logits g(a, a.model, tile[t].panels, lanes, tokens);
-          differentiate(a, tile[t], gradients[t], targets[t], tokens, g);
+          differentiate(a, tile[t], gradients[t], targets[t], tokens, g, bias_sums);
           product(width, lanes, size, {a.model.weight + tokens.begin * width, 1, width}, {g.sums},
                   {by_hidden[t * slices + task % slices]}, block == slice.begin ? Into::kNew : Into::kSum);
           product(size, width, lanes, {g.sums, kPanel}, {hidden[t], padded}, {by_block[own.worker], padded},
                   t == own_tiles.begin ? Into::kNew : Into::kSum);
-          for (Index v = 0; v < size; ++v) {
-            for (Index lane = 0; lane < lanes; lane += kLanes) bias_sums[v] += g.at(v, lane);
-          }
         }
         for (Index v = 0; v < size; ++v) {
           const Index token = tokens.begin + v;
