@@ -17,6 +17,7 @@ COMMANDS = {
     "score": "Give each line of a file the learned metric, and show the spans it dislikes",
     "evaluate": "Measure the quality and diversity of a run, or of a file of samples",
     "inspect": "Show how data is read, tokenized and split",
+    "reproduce": "Run one of the paper's experiments, beside its published figures",
     "report": "Make tables and plots over runs, with mean and spread over seeds",
     "bench": "Time the fused ops beside plain PyTorch on this machine",
     "info": "Show what was built, and what runs on this machine",
@@ -42,7 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
-        return _fail("interrupted" + "; the same command with --resume continues the run" * (command == "train"), 130)
+        hints = {"train": "; the same command with --resume continues the run", "reproduce": "; repeat it to resume"}
+        return _fail("interrupted" + hints.get(command, ""), 130)
     return 0
 
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from seqirl.run.evaluation import REAL, Figures
 from seqirl.run.tables import LINES
 
-_STYLE: Any = {
+STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "seqirl",
     "text.parse_math": False,
@@ -28,8 +28,8 @@ def sweep(columns: Mapping[str, Sequence[Figures]]) -> str:
     """Quality against diversity over the temperatures, with the spread between runs, and the real data's point."""
     synthetic = any("oracle_nll" in row for rows in columns.values() for row in rows)
     x, y = ("entropy", "oracle_nll") if synthetic else ("self_bleu_4", "bleu_4")
-    with matplotlib.rc_context(_STYLE):
-        figure, axes = _axes(6.4, 4.0)
+    with matplotlib.rc_context(STYLE):
+        figure, axes = new_axes(6.4, 4.0)
         for name, rows in columns.items():
             points = defaultdict(list)
             for row in rows:
@@ -48,23 +48,23 @@ def sweep(columns: Mapping[str, Sequence[Figures]]) -> str:
                 axes.annotate(f"{temperature:g}", point, xytext=(5, 4), textcoords="offset points", fontsize=7)
         axes.set(xlabel=LINES[x].label, ylabel=LINES[y].label)
         axes.legend(frameon=False)
-        return _svg(figure)
+        return svg(figure)
 
 
 def curve(title: str, key: str, histories: Sequence[tuple[int, Sequence[Figures], int]]) -> str:
     """One figure through a stage. Each history comes with its colour's number and the step that was kept."""
-    with matplotlib.rc_context(_STYLE):
-        figure, axes = _axes(3.2, 2.2)
+    with matplotlib.rc_context(STYLE):
+        figure, axes = new_axes(3.2, 2.2)
         for colour, history, kept in histories:
             values = {check["step"]: check[key] for check in history if key in check}
             axes.plot(list(values), list(values.values()), color=f"C{colour}")
             if kept in values:
                 axes.plot(kept, values[kept], "o", color=f"C{colour}")
         axes.set(title=title, xlabel="step")
-        return _svg(figure)
+        return svg(figure)
 
 
-def _axes(width: float, height: float) -> tuple[Figure, Any]:
+def new_axes(width: float, height: float) -> tuple[Figure, Any]:
     # Margins in inches: an automatic layout would draw everything twice.
     figure = Figure(figsize=(width, height))
     figure.subplots_adjust(0.65 / width, 0.45 / height, 1 - 0.2 / width, 1 - 0.3 / height)
@@ -73,7 +73,7 @@ def _axes(width: float, height: float) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def _svg(figure: Figure) -> str:
+def svg(figure: Figure) -> str:
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]

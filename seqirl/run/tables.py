@@ -33,7 +33,7 @@ def table(columns: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[list[str]]
     for key, line in LINES.items():
         values = [[row[key] for row in rows if key in row] for rows in columns.values()]
         if any(values):
-            lines.append([line.kind * (line.kind != kind), line.label, *(_cell(v, line.format) for v in values)])
+            lines.append([line.kind * (line.kind != kind), line.label, *(cell(v, line.format) for v in values)])
             kind = line.kind
     return lines
 
@@ -54,7 +54,7 @@ def describe_data(summary: Mapping[str, Any]) -> str:
     return "\n".join(lines + [f"Counted: {', '.join(counts)}"] * bool(counts))
 
 
-def _cell(values: Sequence[float], format: str) -> str:
+def cell(values: Sequence[float], format: str) -> str:
     if not values:
         return "–"
     spread = f" ± {statistics.stdev(values):{format}}" if len(values) > 1 else ""

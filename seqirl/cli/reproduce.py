@@ -1,0 +1,51 @@
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+from seqirl.cli.common import parse
+from seqirl.cli.report import report_experiments
+from seqirl.config import read_toml
+
+
+@dataclass(frozen=True)
+class Reproduce:
+    """Run one of the paper's experiments for one seed: a run for each row, and results.json. Repeat it to resume."""
+
+    experiment: tyro.conf.Positional[Literal["oracle", "bbc"]]
+    """oracle: Tables 1 to 3 and Figure 4. bbc: Tables 4 and 5."""
+    out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
+    """The directory of the runs."""
+    data: Path | None = None
+    """oracle: the published one as .safetensors or .pkl; unset, a seeded one. bbc: the corpus's zip or folder."""
+    seed: int = 0
+    """Seeds the training. The data stays the same."""
+    rows: tuple[str, ...] = ()
+    """Only these rows, such as PG_S_exp, or groups: table1, table3, table4, controls."""
+    quick: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Try every row in seconds, with tiny models."""
+    config: Path | None = None
+    """A TOML file of `train` settings, which go on top of every row's."""
+    device: str = "auto"
+    """cpu, cuda, cuda:1 and so on. auto is the GPU when there is one."""
+
+
+def main(arguments: list[str]) -> None:
+    options = parse(Reproduce, arguments)
+
+    from seqirl.experiments import EXPERIMENTS, reproduce
+    from seqirl.experiments.page import PAGE
+    from seqirl.experiments.study import find_studies
+
+    reproduce(
+        EXPERIMENTS[options.experiment],
+        options.out,
+        options.data,
+        seed=options.seed,
+        rows=options.rows,
+        quick=options.quick,
+        changes=read_toml(options.config) if options.config else {},
+        device=options.device,
+    )
+    report_experiments(find_studies([options.out.expanduser()]), options.out.expanduser() / PAGE)

@@ -1,0 +1,66 @@
+"""A Markdown page of experiments' tables and plots."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from seqirl.errors import InputError
+from seqirl.experiments import plots
+from seqirl.experiments.study import Study
+from seqirl.experiments.tables import Table, tables
+from seqirl.run.files import write_atomically
+
+PAGE = "report.md"
+_START, _END = "<!-- seqirl report writes from here -->\n", "<!-- to here -->\n"
+
+
+def write_page(studies: Sequence[Study], path: Path) -> None:
+    """The plots go in a folder of the page's name. An existing page keeps all that lies outside its two marks."""
+    old = path.read_text(encoding="utf-8", errors="surrogateescape") if path.exists() else _START + _END
+    before, _, rest = old.partition(_START)
+    _, marked, after = rest.partition(_END)
+    if not marked:
+        raise InputError(f"{path} exists and is not a seqirl report: choose another --out")
+    folder = path.with_suffix("")
+    folder.mkdir(parents=True, exist_ok=True)
+    blocks = [block for number, study in enumerate(studies, 1) for block in _section(study, folder, number)]
+    page = before + _START + "".join(f"\n{block}\n" for block in blocks) + "\n" + _END + after
+    write_atomically(path, page.encode(errors="surrogateescape"))
+
+
+def describe(study: Study) -> str:
+    """The data and seeds, and any reason why the paper's figures are no target."""
+    first = study.seeds[0]
+    data = first["data"]
+    text = "{train:,} training, {validation:,} validation and {test:,} test sequences; vocabulary {vocabulary:,}."
+    parts = [text.format_map(data), f"Seeds: {', '.join(str(results['seed']) for results in study.seeds)}."]
+    if leaked := data.get("test_also_in_train"):
+        parts.append(f"{leaked / data['test']:.0%} of the test sequences are also training sequences.")
+    if not study.comparable:
+        reason = "These are --quick runs" if first["quick"] else "This is not the paper's data"
+        parts.append(f"{reason}, so the paper's figures do not compare.")
+    if missing := [name for name in study.experiment.rows if not study.row(name)]:
+        parts.append(f"Not run: {', '.join(missing)}.")
+    return " ".join(parts)
+
+
+def _section(study: Study, folder: Path, number: int) -> Iterator[str]:
+    yield f"## Results: {study.experiment.name}"
+    yield describe(study)
+    main, *others = map(_markdown, tables(study))
+    yield main
+    figures = {"tradeoff": ("Quality against diversity", plots.tradeoff)}
+    if any("curves" in study.row(name)[0] for name in study.names()):
+        figures["training"] = ("Through training, as in Figure 4", plots.training)
+    for kind, (title, plot) in figures.items():
+        name = f"{number}-{study.experiment.name}-{kind}.svg"
+        write_atomically(folder / name, plot(study))
+        yield f"### {title}\n\n![{title}]({quote(folder.name)}/{name})"
+    yield from others
+
+
+def _markdown(table: Table) -> str:
+    header, *body = ([re.sub(r"([|<*`$\[\\])", r"\\\1", text) for text in line] for line in table.lines)
+    lines = [f"| {' | '.join(line)} |" for line in (header, *body)]
+    return "\n".join([f"### {table.title}\n", lines[0], "|---" * len(header) + "|", *lines[1:]])

@@ -1,0 +1,84 @@
+"""What an experiment consists of, and the settings that the paper's two share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from seqirl.config import Config
+from seqirl.data import Corpus
+from seqirl.errors import InputError
+from seqirl.run.dataset import Dataset
+from seqirl.run.directory import Run
+from seqirl.run.evaluation import Figures
+
+Changes = Mapping[str, Any]
+"""Nested settings, as Config.updated takes them."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One run, and one line of a table."""
+
+    group: str
+    changes: Changes
+    paper: float | None = None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    quality: str
+    """The figure that the paper reports."""
+    diversity: str
+    """The figure that it is plotted against."""
+    mle_tolerance: float
+    """How near the paper's figure the MLE row must be."""
+    settings: Config
+    rows: Mapping[str, Row]
+    load: Callable[[Path | None, Config], str | Path | Corpus]
+    """Turns --data into what `train` takes."""
+    is_published: Callable[[Dataset], bool]
+    """Whether the paper's figures are of this data."""
+    measure: Callable[[Run], Figures]
+    """What the paper shows of a run, beyond the usual figures."""
+
+    def select(self, names: Sequence[str]) -> list[str]:
+        """The rows with these names or in these groups, in the order of the table. No names means all."""
+        known = [*dict.fromkeys(row.group for row in self.rows.values()), *self.rows]
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(f"{self.name} has no row {unknown[0]!r}: choose from {', '.join(known)}")
+        return [name for name, row in self.rows.items() if not names or name in names or row.group in names]
+
+
+_FIXED = {"patience": 0, "keep": "last"}
+PAPER = Config().updated(
+    {
+        "model": {"dropout": 0, "frequency_bias": False},
+        "mle": _FIXED | {"learning_rate": 0.01, "anneal": False, "weight_decay": 0},
+        "reward": _FIXED | {"steps": 2_500, "learning_rate": 0.001, "filters": 1, "check_every": 500},
+        "policy": {"select": "latest", "patience": 2},
+        "evaluation": {"temperatures": []},
+    }
+)
+"""Plain MLE and rewards of the paper's size, each for a fixed number of steps. Policy gradient runs until its steps
+are spent or its samples fall below the diversity floor, and keeps its last check above that."""
+
+
+def constant(windows: Tensor) -> Tensor:
+    """A reward that knows nothing."""
+    return torch.ones(len(windows))
+
+
+CONSTANT = Row(
+    "controls",
+    {
+        "reward": {"windows": []},
+        "custom": {"function": f"{__name__}:constant", "input": "tokens", "window": 1},
+        # The baseline would cancel this reward exactly. Eq. 2 as the paper writes it has none.
+        "policy": {"baseline": False},
+    },
+)

@@ -1,0 +1,88 @@
+"""The results of one experiment on one data set, over its seeds."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from seqirl.errors import InputError
+from seqirl.experiments import EXPERIMENTS
+from seqirl.experiments.plan import Experiment
+from seqirl.experiments.runner import Results
+from seqirl.run.directory import RESULTS
+from seqirl.run.evaluation import Figures
+from seqirl.run.files import damaged, read_json
+
+
+@dataclass(frozen=True)
+class Study:
+    experiment: Experiment
+    seeds: Sequence[Results]
+
+    @property
+    def comparable(self) -> bool:
+        """Whether the paper's figures are a fair target."""
+        return self.seeds[0]["data"]["published"] and not self.seeds[0]["quick"]
+
+    def names(self, *groups: str) -> list[str]:
+        """The rows of these groups, or of all, that some seed has finished."""
+        return [name for name in self.experiment.select(groups) if self.row(name)]
+
+    def row(self, name: str) -> list[Figures]:
+        """Its figures, for each seed that has them."""
+        return [results["rows"][name] for results in self.seeds if name in results["rows"]]
+
+    def mean(self, name: str, key: str) -> float:
+        return fmean(figures[key] for figures in self.row(name))
+
+    def sweep(self, key: str) -> dict[float, float]:
+        """The MLE model's mean figure at each temperature."""
+        values = defaultdict(list)
+        for results in self.seeds:
+            for figures in results.get("sweep", ()):
+                values[figures["temperature"]].append(figures[key])
+        return {temperature: fmean(values[temperature]) for temperature in sorted(values)}
+
+    def rival(self, name: str) -> list[float]:
+        """For each seed, the quality of its MLE model at the row's diversity, interpolated between temperatures."""
+        x, y, qualities = self.experiment.diversity, self.experiment.quality, []
+        for results in self.seeds:
+            if name in results["rows"] and "sweep" in results:
+                xs, ys = zip(*sorted((figures[x], figures[y]) for figures in results["sweep"]), strict=True)
+                qualities.append(float(np.interp(results["rows"][name][x], xs, ys, np.nan, np.nan)))
+        return [] if np.isnan(qualities).any() else qualities
+
+
+def find_studies(directories: Iterable[Path]) -> list[Study]:
+    """From every experiment's results.json, at any depth. Only those of the same data are averaged."""
+    groups: dict[tuple[str, str, bool], dict[int, Results]] = defaultdict(dict)
+    for path in sorted({path.resolve() for directory in directories for path in directory.rglob(RESULTS)}):
+        results = read_json(path)
+        if results.get("experiment") not in EXPERIMENTS or not results.get("rows"):
+            continue
+        try:
+            seeds = groups[results["experiment"], results["data"]["fingerprint"], results["quick"]]
+            _check_addition(path, results, seeds)
+        except (KeyError, TypeError) as error:
+            raise damaged(path, f"{error} is missing or of the wrong type") from None
+        seeds[results["seed"]] = results
+    return [
+        Study(experiment, [seeds[seed] for seed in sorted(seeds)])
+        for experiment in EXPERIMENTS.values()
+        for key, seeds in groups.items()
+        if key[0] == experiment.name
+    ]
+
+
+def _check_addition(path: Path, results: Results, seeds: dict[int, Results]) -> None:
+    if results["seed"] in seeds:
+        raise InputError(f"{path} repeats seed {results['seed']} of the same experiment: report on one of them")
+    for other in seeds.values():
+        for name in results["rows"].keys() & other["rows"].keys():
+            if results["rows"][name]["settings"] != other["rows"][name]["settings"]:
+                raise InputError(
+                    f"{path} has other settings for {name} than seed {other['seed']}: report on them apart"
+                )
