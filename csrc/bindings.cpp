@@ -108,6 +108,14 @@ EditArgs edit(const Field& f) {
           f["cumulative"], f["end_token"], f["seed"],   f["edited"]};
 }
 
+CellsArgs cells_forward(const Field& f) {
+  return {f["sums"], f["weight_hh"], f["batch"], f["length"], f["hidden"], f["outputs"], f["saved"]};
+}
+
+CellsBackwardArgs cells_backward(const Field& f) {
+  return {f["transposed"], f["saved"], f["grad_outputs"], f["batch"], f["length"], f["hidden"], f["grad_sums"]};
+}
+
 #ifdef SEQIRL_CPU_KERNELS
 LogitsArgs logits_forward(const Field& f) {
   return {score(f), f["dropout"], f["seed"], f["features"], f["winners"], f["highway"]};
@@ -143,18 +151,22 @@ std::string cuda_obstacle([[maybe_unused]] int device) {
   return "it was built with " SEQIRL_CUDA_BUILD;
 }
 
+enum Devices { kBoth, kCpuOnly, kCudaOnly };
+
 // `device` is a CUDA device's index, or -1 for the CPU.
-template <bool CpuOnly, class Args>
+template <Devices On, class Args>
 void run_on(int device, const Args& args, const Launch& launch) {
-  if (device < 0) return cpu::run(args, launch);
-  if constexpr (kHasCuda && !CpuOnly) {
+  if constexpr (On != kCudaOnly) {
+    if (device < 0) return cpu::run(args, launch);
+  }
+  if constexpr (kHasCuda && On != kCpuOnly) {
     cuda::use_device(device);
     return cuda::run(args, launch);
   }
   throw std::runtime_error(cuda_obstacle(device));
 }
 
-template <bool CpuOnly = false, class Args>
+template <Devices On = kBoth, class Args>
 void bind(py::module_& module, const char* name, Args (*read)(const Field&)) {
   module.def(name, [read](py::dict fields, py::function allocate, int threads, int device, std::uintptr_t stream) {
     Owners owners;
@@ -164,7 +176,7 @@ void bind(py::module_& module, const char* name, Args (*read)(const Field&)) {
       return static_cast<char*>(Field{allocate(bytes), owners});
     };
     py::gil_scoped_release unlocked;
-    run_on<CpuOnly>(device, args, {threads, scratch, reinterpret_cast<void*>(stream)});
+    run_on<On>(device, args, {threads, scratch, reinterpret_cast<void*>(stream)});
   });
 }
 
@@ -179,11 +191,16 @@ PYBIND11_MODULE(_C, module) {
   bind(module, "bce", bce);
   bind(module, "edit", edit);
 #ifdef SEQIRL_CPU_KERNELS
-  bind<true>(module, "logits_forward", logits_forward);
-  bind<true>(module, "logits_backward", logits_backward);
-  bind<true>(module, "recurrence_forward", recurrence_forward);
-  bind<true>(module, "recurrence_backward", recurrence_backward);
+  bind<kCpuOnly>(module, "logits_forward", logits_forward);
+  bind<kCpuOnly>(module, "logits_backward", logits_backward);
+  bind<kCpuOnly>(module, "recurrence_forward", recurrence_forward);
+  bind<kCpuOnly>(module, "recurrence_backward", recurrence_backward);
+  constexpr Devices cells_on = kCudaOnly;
+#else
+  constexpr Devices cells_on = kBoth;  // The tests' shim runs CUDA's kernels on CPU tensors.
 #endif
+  bind<cells_on>(module, "cells_forward", cells_forward);
+  bind<cells_on>(module, "cells_backward", cells_backward);
   module.attr("simd_available") = cpu::available_sets();
   module.attr("simd") = cpu::available_sets()[cpu::chosen_set()];
   module.attr("cuda_architectures") = SEQIRL_CUDA_ARCHITECTURES;

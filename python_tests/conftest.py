@@ -15,7 +15,9 @@ def device(request):
 
 
 @pytest.fixture(params=["fused", "reference"])
-def path(request):
+def path(request, monkeypatch):
     """Runs a test on the kernels and on their references."""
+    if request.param == "reference":  # Plain PyTorch, whose cuDNN would round to TF32.
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     with ops.reference(request.param == "reference"):
         yield request.param

@@ -7,6 +7,7 @@ import torch
 
 import seqirl
 from seqirl import ops
+from seqirl.ops.precision import _Cells
 
 ON_SHIM = "SEQIRL_SHIM" in os.environ
 DEVICE = "cpu" if ON_SHIM else "cuda"
@@ -18,7 +19,7 @@ def ids(vocab, *shape):
 
 
 class EveryKernel:
-    """A call launches each kernel in several blocks, and nothing of cuDNN's or cuBLAS's. It returns all results."""
+    """A call launches each kernel in several blocks. It returns the kernels' results, and none of cuBLAS's."""
 
     def __init__(self):
         self.small = seqirl.Generator(150, 8, 40, 2, end_token=1).to(DEVICE)
@@ -27,6 +28,7 @@ class EveryKernel:
         self.tokens = ids(148, 12, 7) + 2
         self.hidden = torch.randn(300, 40, device=DEVICE, requires_grad=True)
         self.logits = torch.randn(2, 300, 8, device=DEVICE, requires_grad=True)
+        self.sums = torch.randn(12, 3, 160, device=DEVICE, requires_grad=True)
         self.rows = ids(150, 300, 10)
 
     def __call__(self):
@@ -40,7 +42,15 @@ class EveryKernel:
         head, frozen, mask = self.small.head, (self.hidden, self.large.head), self.rows[:, 1] > 20
         stats = ops.token_stats(self.hidden, head, self.rows[:, 0], mask=mask, entropy=True, frozen=frozen)
         results["stats"] = torch.stack(stats)
-        inputs = {"logits": self.logits, "hidden": self.hidden, "weight": head.weight, "bias": head.bias}
-        gradients = torch.autograd.grad(results["loss"] + results["stats"].sum(), list(inputs.values()))
+        results["cells"] = _Cells.apply(self.sums, self.small.lstm.weight_hh_l0.detach())
+        inputs = {
+            "sums": self.sums,
+            "logits": self.logits,
+            "hidden": self.hidden,
+            "weight": head.weight,
+            "bias": head.bias,
+        }
+        total = results["loss"] + results["stats"].sum() + results["cells"].sum()
+        gradients = torch.autograd.grad(total, list(inputs.values()))
         results |= zip(inputs, gradients, strict=True)
         return {name: result.detach() for name, result in results.items()}

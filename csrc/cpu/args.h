@@ -1,4 +1,4 @@
-// The kernels that only the CPU has, in the terms of common/args.h. On CUDA, cuDNN and cuBLAS do this work.
+// The kernels that only the CPU has, in the terms of common/args.h. On CUDA, most of this work is cuBLAS's.
 #pragma once
 
 #include "common/args.h"

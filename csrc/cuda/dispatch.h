@@ -4,10 +4,13 @@
 #include <string>
 
 #include "common/kernels.h"
+#include "cuda/args.h"
 
 namespace seqirl::cuda {
 
 SEQIRL_KERNELS
+void run(const CellsArgs&, const Launch&);
+void run(const CellsBackwardArgs&, const Launch&);
 
 // Gives this thread the device's context. The module has its own CUDA runtime, which torch does not set up.
 void use_device(int device);

@@ -51,6 +51,21 @@ def test_states(shape, batch, keep):
     assert_near(_states(tokens, model.embedding.weight, model.policy.lstm_weights(), keep), wanted)
 
 
+@pytest.mark.parametrize(("batch", "length", "hidden", "layers"), [(1, 1, 1, 1), (8, 5, 4, 2), (19, 3, 67, 1)])
+def test_cells(batch, length, hidden, layers):
+    model, tokens = generator(9, 6, hidden, layers), ids(9, batch, length)
+    weights = torch.randn(batch, length, hidden, device=DEVICE)
+
+    def results(model):
+        outputs = model.hidden(tokens)
+        return outputs, *torch.autograd.grad(
+            (outputs * weights).sum(), [model.embedding.weight, *model.lstm.parameters()]
+        )
+
+    for got, wanted in zip(results(model), results(exact(model)), strict=True):
+        assert_near(got, wanted)
+
+
 def assert_frequencies(outcomes, probabilities):
     counts = torch.bincount(outcomes, minlength=len(probabilities)).double()
     assert counts[probabilities == 0].sum() == 0
@@ -100,6 +115,23 @@ def test_draws_do_not_depend_on_chunks(embed):
     whole = ops.rollouts(model.policy, tokens, 70, 3, seed=key)
     part = ops.rollouts(model.policy, tokens[5:], 4, 3, seed=key, first_row=5, first_rollout=60)
     assert torch.equal(part, whole[5:, :, 60:64])
+
+
+@pytest.mark.parametrize("embed", [4, 68], ids=["resident", "tiled"])
+def test_weights_need_only_a_floats_alignment(embed):
+    model, reward = generator(132, embed, 8), seqirl.PartialReward(132, 2, 8, {1: 4, 2: 8}).to(DEVICE)
+    weights = [*model.parameters(), *reward.parameters()]
+
+    def results():
+        torch.manual_seed(1)
+        tokens = model.sample(5, 3)
+        loss = model.log_prob(tokens).sum()
+        return tokens, reward.score(tokens), loss, torch.autograd.grad(loss, list(model.parameters()))
+
+    wanted = results()
+    for weight in weights:
+        weight.data = weight.new_empty(1 + weight.numel())[1:].view_as(weight).copy_(weight.data)
+    torch.testing.assert_close(results(), wanted)
 
 
 REWARDS = {

@@ -42,8 +42,13 @@ def fused(*tensors: Tensor | None) -> bool:
 
 
 def fused_on_cpu(first: Tensor, *others: Tensor | None) -> bool:
-    """The same for the kernels of csrc/cpu/args.h, whose work on CUDA is cuDNN's and cuBLAS's."""
+    """The same for the kernels of csrc/cpu/args.h."""
     return fused(first, *others) and first.device.type == "cpu" and _HAS_CPU_KERNELS
+
+
+def avoids_cudnn(tensor: Tensor) -> bool:
+    """Whether precision.py serves this tensor. Under `reference`, plain PyTorch keeps cuDNN and its settings."""
+    return (tensor.is_cuda or not _HAS_CPU_KERNELS) and tensor.dtype == torch.float32 and not _reference_only
 
 
 def _kernels_run_on(index: int) -> bool:

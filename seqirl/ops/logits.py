@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from seqirl.ops import backend
+from seqirl.ops import backend, precision
 from seqirl.ops.checks import as_tokens, check_finite, check_ids, check_shape
 from seqirl.ops.cnn import CNN_SCHEMA, Cnn
 
@@ -34,7 +34,7 @@ def window_logits_reference(cnn: Cnn, tokens: Tensor, dropout: float = 0.0) -> T
     check_ids(tokens, len(cnn.embedding))
     embedded = F.embedding(tokens, cnn.embedding).transpose(1, 2)
     pooled = [
-        F.max_pool1d(F.conv1d(embedded, bank, bias), cnn.window - bank.shape[2] + 1, 1)
+        F.max_pool1d(precision.conv1d(embedded, bank, bias), cnn.window - bank.shape[2] + 1, 1)
         for bank, bias in zip(cnn.filters, cnn.biases, strict=True)
     ]
     features = torch.cat(pooled, 1).transpose(1, 2).relu()

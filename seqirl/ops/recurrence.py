@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from seqirl.ops import backend
+from seqirl.ops import backend, precision
 
 # Past this width the weights leave the cache between steps, and torch's LSTM is as fast.
 _WIDEST = 256
@@ -19,12 +19,16 @@ def lstm_outputs(inputs: Tensor, weights: list[Tensor], dropout: float, training
     if inputs.numel() == 0:
         return inputs @ weights[0][:hidden].T
     small = max(inputs.shape[2], hidden) <= _WIDEST
-    if not (backend.fused_on_cpu(inputs, *weights) and small):
+    if backend.avoids_cudnn(inputs):
+        layer = precision.lstm_layer
+    elif backend.fused_on_cpu(inputs, *weights) and small:
+        layer = _Recurrence.apply
+    else:
         return lstm_outputs_reference(inputs, weights, dropout, training)
     for first in range(0, len(weights), 4):
         weight_ih, weight_hh, bias_ih, bias_hh = weights[first : first + 4]
         inputs = F.dropout(inputs, dropout, training and first > 0)
-        inputs = _Recurrence.apply(inputs, weight_ih, weight_hh, bias_ih + bias_hh)
+        inputs = layer(inputs, weight_ih, weight_hh, bias_ih + bias_hh)
     return inputs
 
 
