@@ -29,10 +29,10 @@ def edit_tokens(
     if frequencies is not None:
         frequencies = torch.as_tensor(frequencies, dtype=torch.float64, device=tokens.device)
         check_shape("frequencies", frequencies, vocab_size)
-        running = F.pad(frequencies.cumsum(0), (1, 0))
-        # In whole numbers, stepping over a token's own share is exact.
-        cumulative = (running * (2.0**52 / running[-1])).long()
-        if can_read(running) and not (frequencies.min() >= 0 and cumulative.diff().max() < cumulative[-1]):
+        # In whole numbers, stepping over a token's own share is exact, and a parallel running sum never falls.
+        shares = (frequencies * (2.0**52 / frequencies.sum())).long()
+        cumulative = F.pad(shares.cumsum(0), (1, 0))
+        if can_read(shares) and not (frequencies.min() >= 0 and 0 < shares.max() < cumulative[-1]):
             raise ValueError("frequencies must be finite and not negative, with at least two above 0")
     if backend.fused(tokens, cumulative):
         return _edit_tokens(tokens, vocab_size, rate, cumulative, end_token, backend.draw_seed(tokens.device))
