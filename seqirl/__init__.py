@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from seqirl.models import Generator as Generator
     from seqirl.models import PartialReward as PartialReward
     from seqirl.models import action_values as action_values
+    from seqirl.ops import iq_loss as iq_loss
     from seqirl.run.directory import Run as Run
     from seqirl.run.directory import load as load
     from seqirl.run.evaluation import evaluate as evaluate
@@ -30,6 +31,7 @@ _HOMES = {
     "Generator": "models",
     "PartialReward": "models",
     "action_values": "models",
+    "iq_loss": "ops",
     "Config": "config",
     "Run": "run.directory",
     "load": "run.directory",

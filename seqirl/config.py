@@ -16,7 +16,7 @@ import tomli_w
 from seqirl.data.options import DataOptions
 from seqirl.errors import InputError
 
-Method = Literal["MLE", "PG_S_exp", "PG_L_exp", "PG_SL_exp", "PG_S", "PG_L", "PG_SL"]
+Method = Literal["MLE", "PG_S_exp", "PG_L_exp", "PG_SL_exp", "PG_S", "PG_L", "PG_SL", "iq"]
 Settings = TypeVar("Settings")
 
 WHOLE = 0
@@ -52,6 +52,16 @@ class ModelOptions:
     """On the embedding and the LSTM's output, in MLE steps only."""
     frequency_bias: bool = True
     """Whether the output bias starts at the tokens' frequencies, and not at random."""
+    pretrained: str | None = None
+    """A Hugging Face causal language model, by name or folder, to fine-tune in place of the LSTM, by MLE or iq."""
+    encoder: str | None = None
+    """A BERT-style encoder, by name or folder. In place of the LSTM, two Q-networks learn on its frozen states: by
+    online IQ-Learn, or with the method MLE by behavioural cloning. A step is then an episode."""
+
+    @property
+    def source(self) -> str | None:
+        """The Hugging Face model whose tokenizer reads the data."""
+        return self.pretrained or self.encoder
 
 
 @dataclass(frozen=True)
@@ -60,8 +70,8 @@ class Schedule:
 
     steps: int | None = None
     """The most updates. Unset: 1,500, or three passes over the data if that is more."""
-    learning_rate: float = 0.01
-    """AdamW's."""
+    learning_rate: float | None = None
+    """AdamW's. Unset: 0.01 for the LSTM, 0.001 on an encoder and 0.0001 for a pretrained model."""
     anneal: bool = True
     """Whether the learning rate falls to 0 over the second half of the steps."""
     weight_decay: float = 0.0
@@ -82,10 +92,41 @@ class MleOptions(Schedule):
 
 
 @dataclass(frozen=True)
+class IqOptions(MleOptions):
+    """IQ-Learn, which takes the place of MLE. The best check has the lowest validation NLL."""
+
+    gamma: float = 0.9
+    """The discount γ."""
+    alpha: float = 10.0
+    """α: the squared reward weighs 1 / 4α, so a large one tends to MLE."""
+    agent_share: float = 0.0
+    """How many of the generator's own samples join each batch, as a share of its size. 0 is offline."""
+
+
+@dataclass(frozen=True)
+class ReplayOptions:
+    """Training on an encoder's states. The agent draws `batch_size` episodes at a time."""
+
+    memory: int = 50_000
+    """Transitions in the expert's replay buffer, and in the agent's."""
+    transitions: int = 128
+    """How many an update draws from each buffer, in each process."""
+    updates: int = 1
+    """Updates after each episode."""
+    temperature: float = 1.0
+    """T of the policy softmax(Q / T)."""
+    target_entropy: float | None = None
+    """If set, IQ-Learn moves T toward this entropy per token."""
+    target_rate: float = 0.05
+    """How far the target copy moves toward the Q-networks after each update."""
+
+
+@dataclass(frozen=True)
 class RewardOptions(Schedule):
     """Reward training before policy gradient. The best check has the lowest validation loss."""
 
     learning_rate: float = 0.003
+    """AdamW's."""
     windows: tuple[int, ...] | None = None
     """One reward for each; 0 is the whole sequence. Unset: the method's, S being 4 and L being 0."""
     scales: tuple[float, ...] | None = None
@@ -119,6 +160,7 @@ class PolicyOptions(Schedule):
     steps: int | None = 500
     """The most updates."""
     learning_rate: float = 0.001
+    """AdamW's."""
     anneal: bool = False
     check_every: int = 10
     patience: int = 6
@@ -177,7 +219,7 @@ class Config:
 
     method: Method = "PG_S_exp"
     """MLE alone, or then policy gradient (PG) on a short (S) or long (L) reward, or on both. With _exp the
-    rewards are expert-based, and without it adversarial: PG_L is SeqGAN."""
+    rewards are expert-based, and without it adversarial: PG_L is SeqGAN. iq is IQ-Learn."""
     seed: int = 0
     """Seeds the weights, batches and samples."""
     data_seed: int = 0
@@ -188,6 +230,8 @@ class Config:
     oracle: OracleOptions = field(default_factory=OracleOptions)
     model: ModelOptions = field(default_factory=ModelOptions)
     mle: MleOptions = field(default_factory=MleOptions)
+    iq: IqOptions = field(default_factory=IqOptions)
+    replay: ReplayOptions = field(default_factory=ReplayOptions)
     reward: RewardOptions = field(default_factory=RewardOptions)
     adversarial: AdversarialOptions = field(default_factory=AdversarialOptions)
     policy: PolicyOptions = field(default_factory=PolicyOptions)
@@ -210,9 +254,13 @@ class Config:
     def is_adversarial(self) -> bool:
         return self.method in _METHOD_WINDOWS
 
+    @property
+    def has_policy_gradient(self) -> bool:
+        return self.method.startswith("PG_")
+
     def learned_rewards(self) -> list[tuple[int, float, float]]:
         """The window, scale and τ of each reward to train."""
-        if self.method == "MLE":
+        if not self.has_policy_gradient:
             return []
         options = self.reward
         windows = _METHOD_WINDOWS[self.method.removesuffix("_exp")] if options.windows is None else options.windows
@@ -234,15 +282,23 @@ class Config:
                     allowed = f"from {least:g} to {most:g}" if most < math.inf else f"finite and at least {least:g}"
                     raise InputError(f"{name} must be {allowed}, not {value}")
         self.learned_rewards()
+        if self.model.pretrained and self.model.encoder:
+            raise InputError("model.pretrained and model.encoder exclude each other")
+        if self.model.source and self.method not in ("MLE", "iq"):
+            raise InputError(f"{self.method} needs the LSTM generator: for {self.model.source}, set --method iq or MLE")
+        if self.model.source and self.data.tokenizer != "auto":
+            raise InputError(f"{self.model.source} brings its own tokenizer: leave data.tokenizer unset")
 
 
 # By full or last name. Other numbers are at least 0.
 _RANGES = {
     **dict.fromkeys(("seed", "data_seed", "scale", "scales"), (-math.inf, math.inf)),
     **dict.fromkeys(("length", "width", "embed_dim", "hidden_dim", "num_layers"), (1, math.inf)),
-    **dict.fromkeys(("check_every", "rollouts", "window"), (1, math.inf)),
+    **dict.fromkeys(("check_every", "rollouts", "window", "memory", "transitions", "updates"), (1, math.inf)),
     **dict.fromkeys(("batch_size", "sequences", "vocab_size"), (2, math.inf)),
-    **dict.fromkeys(("min_entropy", "min_distinct"), (0, 1)),
+    **dict.fromkeys(("min_entropy", "min_distinct", "gamma", "target_rate"), (0, 1)),
+    "alpha": (1e-6, math.inf),
+    "temperature": (0.05, 20),
     "dropout": (0, 0.99),
     "edit_rate": (0.001, 1),
     "filters": (0.01, 100),
@@ -254,6 +310,7 @@ QUICK: dict[str, Any] = {
     "oracle": {"sequences": 1_000, "vocab_size": 200},
     "model": {"embed_dim": 16, "hidden_dim": 16},
     "mle": {"steps": 60, "check_every": 30},
+    "iq": {"steps": 60, "check_every": 30},
     "reward": {"steps": 40, "check_every": 20, "filters": 0.1},
     "policy": {"steps": 6, "check_every": 3, "rollouts": 2},
     "evaluation": {"samples": 100, "temperatures": [0.5]},

@@ -1,8 +1,9 @@
 """The generator and the partial reward, as modules over the fused ops."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -13,7 +14,82 @@ from seqirl.ops.checks import as_tokens, check_count, check_ids
 PAPER_FILTERS = {1: 100, 2: 200, 3: 200, 4: 200, 5: 200, 6: 100, 7: 100, 8: 100, 9: 100, 10: 100, 15: 160, 20: 160}
 
 
-class Generator(nn.Module):
+class LanguageModel(nn.Module):
+    """What every generator shares. Each kind gives `sample`, `hidden` and `output_layer`."""
+
+    start_token: int
+    end_token: int | None
+
+    class Layer(NamedTuple):
+        """Stands in for an nn.Linear."""
+
+        weight: Tensor
+        bias: Tensor
+
+    def sample(self, n: int, length: int, temperature: float = 1.0, prefix: Any = None) -> Tensor:
+        """Draw int64 tokens [n, length]. They begin with `prefix`: one for all rows, or [n, prefix length]."""
+        raise NotImplementedError
+
+    def hidden(self, tokens: Tensor) -> Tensor:
+        """The states [batch, length, width] from which the output layer predicts each token."""
+        raise NotImplementedError
+
+    @property
+    def output_layer(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def excluded_token(self) -> int | None:
+        """The token that is never sampled, if any."""
+        return None if self.end_token in (None, self.start_token) else self.start_token
+
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's arguments that build this model again, as JSON values."""
+        return {"start_token": self.start_token, "end_token": self.end_token}
+
+    def mask(self, tokens: Any) -> Tensor:
+        """True up to and including each row's first end token."""
+        return ops.sequence_mask(as_tokens(tokens, self.device), self.end_token)
+
+    def ends(self, tokens: Tensor) -> Tensor:
+        """True at end tokens."""
+        return tokens == (-1 if self.end_token is None else self.end_token)
+
+    def token_stats(
+        self, tokens: Any, temperature: float = 1.0, entropy: bool = False, frozen: "LanguageModel | None" = None
+    ) -> ops.TokenStats:
+        """Each position's log-probability and logsumexp, and on request its entropy and its KL to `frozen`."""
+        tokens = as_tokens(tokens, self.device)
+        if frozen is not None and frozen.excluded_token != self.excluded_token:
+            raise ValueError("the frozen generator must have the same start and end tokens")
+        other = None if frozen is None else (frozen.hidden(tokens), frozen.output_layer)
+        return self.stats_from(self.hidden(tokens), tokens, temperature, entropy=entropy, frozen=other)
+
+    def stats_from(self, hidden: Tensor, tokens: Tensor, temperature: float = 1.0, **options: Any) -> ops.TokenStats:
+        """`ops.token_stats` of these states."""
+        mask = None if self.end_token is None else self.mask(tokens)
+        return ops.token_stats(
+            hidden, self.output_layer, tokens, temperature, mask=mask, excluded_token=self.excluded_token, **options
+        )
+
+    def log_prob(self, tokens: Any, temperature: float = 1.0) -> Tensor:
+        """Each token's log-probability [batch, length], 0 after the end token; differentiable."""
+        return self.token_stats(tokens, temperature).log_prob
+
+    def forward(self, tokens: Any, temperature: float = 1.0) -> Tensor:
+        return self.log_prob(tokens, temperature)
+
+    def q_and_value(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """For IQ-Learn: each token's logit and its state's logsumexp, 0 after the end token."""
+        stats = self.token_stats(tokens)
+        return stats.log_prob + stats.logsumexp, stats.logsumexp
+
+
+class Generator(LanguageModel):
     """An LSTM language model that starts from a zero state and `start_token`.
 
     By default every id can be sampled. With `end_token` set, rows are padded with it, and `start_token` is left out
@@ -46,44 +122,30 @@ class Generator(nn.Module):
             self.policy = ops.Policy(self.embedding, self.lstm, self.head, self.start_token, self.end_token)
 
     def sample(self, n: int, length: int, temperature: float = 1.0, prefix: Any = None) -> Tensor:
-        """Draw int64 tokens [n, length]. They begin with `prefix`: one for all rows, or [n, prefix length]."""
         return ops.sample(self.policy, n, length, temperature, prefix)
 
-    def mask(self, tokens: Any) -> Tensor:
-        """True up to and including each row's first end token."""
-        return self.policy.mask(as_tokens(tokens, self.policy.device))
-
     def hidden(self, tokens: Any) -> Tensor:
-        """The states [batch, length, hidden_dim] from which the head predicts each token."""
-        tokens = as_tokens(tokens, self.policy.device)
+        tokens = as_tokens(tokens, self.device)
         check_ids(tokens, self.embedding.num_embeddings)
         embedded = F.dropout(self.embedding(self.policy.inputs(tokens)[:, :-1]), self.dropout, self.training)
         return F.dropout(self.policy.hidden(embedded, self.training), self.dropout, self.training)
 
-    def token_stats(
-        self, tokens: Any, temperature: float = 1.0, entropy: bool = False, frozen: "Generator | None" = None
-    ) -> ops.TokenStats:
-        """Each position's log-probability and logsumexp, and on request its entropy and its KL to `frozen`."""
-        tokens = as_tokens(tokens, self.policy.device)
-        if frozen is not None and frozen.policy.excluded_token != self.policy.excluded_token:
-            raise ValueError("the frozen generator must have the same start and end tokens")
-        return ops.token_stats(
-            self.hidden(tokens),
-            self.head,
-            tokens,
-            temperature,
-            mask=None if self.end_token is None else self.mask(tokens),
-            entropy=entropy,
-            frozen=None if frozen is None else (frozen.hidden(tokens), frozen.head),
-            excluded_token=self.policy.excluded_token,
-        )
+    @property
+    def output_layer(self) -> nn.Linear:
+        return self.head
 
-    def log_prob(self, tokens: Any, temperature: float = 1.0) -> Tensor:
-        """Each token's log-probability [batch, length], 0 after the end token; differentiable."""
-        return self.token_stats(tokens, temperature).log_prob
+    @property
+    def device(self) -> torch.device:
+        return self.policy.device
 
-    def forward(self, tokens: Any, temperature: float = 1.0) -> Tensor:
-        return self.log_prob(tokens, temperature)
+    @property
+    def excluded_token(self) -> int | None:
+        return self.policy.excluded_token
+
+    def arguments(self) -> dict[str, Any]:
+        vocab_size, embed_dim = self.embedding.weight.shape
+        lstm = {"hidden_dim": self.lstm.hidden_size, "num_layers": self.lstm.num_layers}
+        return {"vocab_size": vocab_size, "embed_dim": embed_dim, "dropout": self.dropout} | lstm | super().arguments()
 
 
 class PartialReward(nn.Module):
@@ -120,6 +182,13 @@ class PartialReward(nn.Module):
         top = (self.highway.weight, self.highway.bias, self.out.weight, self.out.bias)
         return ops.Cnn(self.window, self.embedding.weight, filters, biases, *top)
 
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's arguments that build this model again, as JSON values: `filters` is a list of pairs."""
+        vocab_size, embed_dim = self.embedding.weight.shape
+        filters = [[bank.shape[2], len(bank)] for bank in self.cnn.filters]
+        sizes = {"vocab_size": vocab_size, "embed_dim": embed_dim}
+        return sizes | {"dropout": self.dropout, "window": self.window, "filters": filters}
+
     def forward(self, tokens: Any, mask: Tensor | None = None) -> Tensor:
         """The logit of every window, [batch, length - window + 1]; differentiable. It is 0 where `mask` is false."""
         return ops.window_logits(self.cnn, tokens, self.dropout if self.training else 0.0, mask)
@@ -127,6 +196,26 @@ class PartialReward(nn.Module):
     def score(self, tokens: Any) -> Tensor:
         """The sigmoids of those logits: fused, no gradient, no dropout."""
         return ops.window_scores(self.cnn, tokens)
+
+
+class RecoveredReward:
+    """The reward that IQ-Learn implies, r = Q(s, a) - γ V(s'). It has no bounds, and its window is one token."""
+
+    window = 1
+
+    def __init__(self, generator: LanguageModel, gamma: float) -> None:
+        self.generator, self.gamma = generator, gamma
+
+    @torch.no_grad()
+    def score(self, tokens: Any) -> Tensor:
+        """[batch, length], 0 after the end token."""
+        tokens = as_tokens(tokens, self.generator.device)
+        # One token more gives an unfinished row its last state.
+        longer, rewards = F.pad(tokens, (0, 1), value=self.generator.end_token or 0), []
+        for rows in longer.split(max(1, 4_096 // longer.shape[1])):
+            q, value = self.generator.q_and_value(rows)
+            rewards.append(q[:, :-1] - self.gamma * value[:, 1:])
+        return torch.cat(rewards)
 
 
 Reward = PartialReward | ops.CustomReward | Callable[[Tensor], Any]

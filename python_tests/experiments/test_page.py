@@ -13,6 +13,8 @@ def write_results(directory, seed, mle, trained, published=True, steps=1):
         "MLE": {"oracle_nll": mle, "entropy": 6.0, "settings": {}},
         "PG_S_exp": {"oracle_nll": trained, "entropy": 3.0, "settings": {"policy.steps": steps}},
     }
+    rows = {name: row | {"temperature": 1} for name, row in rows.items()}
+    rows["MLE"]["sweep"] = [{"temperature": 0.5, "oracle_nll": 5.0, "entropy": 2.0}, dict(rows["MLE"])]
     results = {
         "experiment": "oracle",
         "seed": seed,
@@ -23,7 +25,6 @@ def write_results(directory, seed, mle, trained, published=True, steps=1):
         "data": {"fingerprint": str(published), "published": published}
         | dict.fromkeys(("train", "validation", "test", "vocabulary"), 9),
         "real": {"oracle_nll": 5.7, "entropy": 5.7},
-        "sweep": [{"temperature": 0.5, "oracle_nll": 5.0, "entropy": 2.0}, {"temperature": 1} | rows["MLE"]],
     }
     directory.mkdir()
     (directory / "results.json").write_text(json.dumps(results))

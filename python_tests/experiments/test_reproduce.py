@@ -13,7 +13,8 @@ import seqirl
 from seqirl import InputError
 from seqirl.cli import main
 from seqirl.experiments import BBC, ORACLE, reproduce
-from seqirl.training import pipeline, stages
+from seqirl.training import pipeline
+from seqirl.training.stages import imitation, policy, rewards
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +70,7 @@ def test_bbc(tmp_path):
 
 
 def test_rows_share_stages_and_give_the_same_in_any_order(tmp_path):
-    with mock.patch.object(stages, "reward_step", wraps=stages.reward_step) as step:
+    with mock.patch.object(rewards, "reward_step", wraps=rewards.reward_step) as step:
         together = tiny(tmp_path / "a", ["PG_S_exp", "PG_L_exp", "PG_SL_exp"])
     assert step.call_count == 2 * toy.TINY["reward"]["steps"]
     assert tiny(tmp_path / "b", ["PG_SL_exp"])["rows"]["PG_SL_exp"] == together["rows"]["PG_SL_exp"]
@@ -78,11 +79,11 @@ def test_rows_share_stages_and_give_the_same_in_any_order(tmp_path):
 
 def test_an_interrupted_experiment_resumes(tmp_path):
     rows = ["MLE", "PG_S"]
-    with mock.patch.object(stages, "adversarial_step", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(policy, "adversarial_step", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         tiny(tmp_path / "a", rows)
     before = json.loads((tmp_path / "a" / "results.json").read_text())
     assert list(before["rows"]) == ["MLE"]
-    with mock.patch.object(stages, "mle_step", None), mock.patch.object(stages, "reward_step", None):
+    with mock.patch.object(imitation, "mle_step", None), mock.patch.object(rewards, "reward_step", None):
         resumed = tiny(tmp_path / "a", rows)
     assert resumed["rows"] == tiny(tmp_path / "b", rows)["rows"]
     assert resumed["cpu_seconds"]["MLE"] == before["cpu_seconds"]["MLE"]

@@ -7,7 +7,8 @@ import toy
 
 import seqirl
 from seqirl.config import PolicyOptions
-from seqirl.training import adversarial_step, loop, policy_gradient_step, reward_step, stages
+from seqirl.training import adversarial_step, loop, policy_gradient_step, reward_step
+from seqirl.training.stages import policy
 
 
 def test_the_loss_is_cross_entropy_plus_l2_on_the_output_layer():
@@ -31,7 +32,7 @@ def test_the_two_turns_teach_a_generator_that_never_sees_the_data():
 
 def test_rewards_move_with_the_generator_and_resume_with_it(tmp_path):
     changes = {"method": "PG_SL", "adversarial": {"reward_steps": 2}}
-    with mock.patch.object(stages, "adversarial_step", wraps=adversarial_step) as step:
+    with mock.patch.object(policy, "adversarial_step", wraps=adversarial_step) as step:
         whole = toy.train(tmp_path / "whole", changes)
     assert step.call_count == 2 * toy.TINY["policy"]["steps"]
     for moved, saved in zip(step.call_args.args[0], whole.rewards, strict=True):
@@ -56,11 +57,11 @@ def test_an_expert_based_reward_is_never_reused_as_an_adversarial_one(tmp_path):
 
 def test_a_moving_reward_does_not_choose_the_check():
     mle = {"step": 0, "reward": 0.5, "entropy": 4.0, "distinct": 1.0, "length": 10}
-    assert stages.policy_merit(PolicyOptions(), 10, mle | {"step": 30, "reward": 0.1}, mle, moving=True) == 30
-    assert stages.policy_merit(PolicyOptions(), 10, mle | {"step": 40, "entropy": 1}, mle, moving=True) is None
+    assert policy.policy_merit(PolicyOptions(), 10, mle | {"step": 30, "reward": 0.1}, mle, moving=True) == 30
+    assert policy.policy_merit(PolicyOptions(), 10, mle | {"step": 40, "entropy": 1}, mle, moving=True) is None
 
 
 def test_the_entropy_weight_changes_halfway(tmp_path):
-    with mock.patch.object(stages, "policy_gradient_step", wraps=policy_gradient_step) as step:
+    with mock.patch.object(policy, "policy_gradient_step", wraps=policy_gradient_step) as step:
         toy.train(tmp_path, {"policy": {"steps": 4, "entropy_weight": 0.02, "late_entropy_weight": 0.05}})
     assert [call.kwargs["entropy_weight"] for call in step.call_args_list] == [0.02, 0.02, 0.05, 0.05]

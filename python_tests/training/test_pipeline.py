@@ -10,7 +10,7 @@ import seqirl
 from seqirl import InputError
 from seqirl.config import PolicyOptions
 from seqirl.training import workspace
-from seqirl.training.stages import policy_merit
+from seqirl.training.stages.policy import policy_merit
 
 
 def test_policy_gradient_beats_mle_and_keeps_variety_and_length():
@@ -77,7 +77,7 @@ def test_an_oracle_from_a_file(tmp_path):
 def test_reused_stages_give_the_same_run_without_training_again(tmp_path, monkeypatch):
     toy.train(tmp_path / "short", data="oracle")
     toy.train(tmp_path / "whole", {"method": "PG_SL_exp"}, "oracle")
-    monkeypatch.setattr("seqirl.training.stages.mle_step", None)
+    monkeypatch.setattr("seqirl.training.stages.imitation.mle_step", None)
     changes = {"method": "PG_SL_exp", "policy": toy.TINY["policy"], "evaluation": toy.TINY["evaluation"]}
     seqirl.train("oracle", tmp_path / "reusing", changes, reuse=tmp_path / "short", progress=False, device="cpu")
     assert toy.stage_bytes(tmp_path / "reusing") == toy.stage_bytes(tmp_path / "whole")

@@ -26,6 +26,7 @@ WORK: dict[str, Callable[[Workshop], Work]] = {
     "Scoring, window 4": lambda shop: shop.score(4),
     "Scoring, window 20": lambda shop: shop.score(20),
     "MLE step": Workshop.mle_step,
+    "IQ-Learn step": Workshop.iq_step,
     "Reward step, window 4": lambda shop: shop.reward_step(4),
     "Reward step, window 20": lambda shop: shop.reward_step(20),
     "Weighted BCE": lambda shop: shop.bce(4),

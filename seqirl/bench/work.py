@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from seqirl import ops
 from seqirl.models import Generator, PartialReward, action_values
+from seqirl.training.iq import iq_step
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,11 @@ class Workshop:
         flops = 3 * self.tokens.numel() * self._step_flops()
         return Work(functools.partial(step, self.tokens), flops, 9 * _bytes(generator))
 
+    def iq_step(self) -> Work:
+        generator = self._new_generator()
+        step = functools.partial(iq_step, generator, self._optimizer(generator, 1e-5), self.tokens)
+        return Work(step, 3 * self.tokens.numel() * self._step_flops(), 9 * _bytes(generator))
+
     def reward_step(self, window: int) -> Work:
         reward = PartialReward(self.size.vocab, window).to(self.device)
         step = self._stepper(reward, lambda tokens: self._edit_loss(reward, tokens), 1e-5)
@@ -114,8 +120,11 @@ class Workshop:
         expert_logits, edited_logits = reward(torch.cat([expert, edited])).chunk(2)
         return ops.hamming_bce(expert_logits, edited_logits, expert, edited, 1.5)
 
+    def _optimizer(self, model: nn.Module, rate: float) -> torch.optim.Optimizer:
+        return torch.optim.Adam(model.parameters(), rate, fused=True, capturable=self.device.type == "cuda")
+
     def _stepper(self, model: nn.Module, loss: Callable[[Tensor], Tensor], rate: float) -> Callable[[Tensor], None]:
-        optimizer = torch.optim.Adam(model.parameters(), rate, fused=True, capturable=self.device.type == "cuda")
+        optimizer = self._optimizer(model, rate)
 
         def step(tokens: Tensor) -> None:
             optimizer.zero_grad()

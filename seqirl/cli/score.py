@@ -1,4 +1,5 @@
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,10 @@ from seqirl.cli.common import encode_texts, open_run, parse, read_samples
 
 @dataclass(frozen=True)
 class Score:
-    """Print, for each line: its learned metric from 0 to 1, its text and the spans that score low, between tabs."""
+    """Print, for each line: its learned metric, its text and the spans that score low, between tabs.
+
+    For an IQ-Learn run, the last field has every token with its recovered reward.
+    """
 
     run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
     """The run directory."""
@@ -18,8 +22,8 @@ class Score:
     """One sequence a line, or any other format that `train` reads. Blank lines are skipped."""
     column: str | None = None
     """The column of a table, where it is ambiguous."""
-    threshold: float = 0.5
-    """Show spans that score below this."""
+    threshold: float | None = None
+    """Show spans that score below this. Unset: 0.5, or for IQ-Learn every token."""
     sort: tyro.conf.FlagCreatePairsOff[bool] = False
     """Rerank: the best line first."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -33,7 +37,8 @@ def main(arguments: list[str]) -> None:
     run = open_run(options.run, options.device)
     scorer, texts = run.scorer, read_samples(options.file, options.column)
     rows = encode_texts(run, texts)
-    scored = scorer.explain(rows, options.threshold)
+    usual = math.inf if run.method == "iq" else 0.5
+    scored = scorer.explain(rows, usual if options.threshold is None else options.threshold)
     order = sorted(range(len(rows)), key=lambda i: -scored[i].score) if options.sort else range(len(rows))
     for i in order:
         # The line's own pieces, so that an unknown word is shown as it was written.
@@ -43,7 +48,7 @@ def main(arguments: list[str]) -> None:
                 "start": start,
                 "stop": stop,
                 "score": score,
-                "text": join(pieces[start:stop]) + " </s>" * (stop > len(pieces)),
+                "text": (join(pieces[start:stop]) + " </s>" * (stop > len(pieces))).strip(),
             }
             for start, stop, score in scored[i].disliked
         ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqirl.data.encoding import encode, length_limit
 from seqirl.data.options import DataOptions
-from seqirl.data.readers import Source, read_texts
+from seqirl.data.readers import Source, Texts, read_texts
 from seqirl.data.sequences import Sequences
 from seqirl.data.splitters import choose_splitter
 from seqirl.data.tokenizer import Tokenizer
@@ -65,18 +65,29 @@ class Corpus:
         return np.concatenate([split.lengths.numpy() for split in (self.train, self.validation, self.test) if split])
 
 
-def load_corpus(source: Source, options: DataOptions = DataOptions(), seed: int = 0) -> Corpus:  # noqa: B008
+def load_corpus(
+    source: Source,
+    options: DataOptions = DataOptions(),  # noqa: B008 (it is frozen)
+    seed: int = 0,
+    tokenizer: Tokenizer | None = None,
+) -> Corpus:
     """Read, tokenize and split a path, a list of strings, or rows of ids (lists, an array or a tensor).
 
-    The seed chooses only which sequences are held out.
+    The seed chooses only which sequences are held out. A given tokenizer takes the place of one made from the data.
     """
-    main = read_texts(source, options)
     own = {"validation": options.validation, "test": options.test}
-    texts = {"train": main} | {name: read_texts(path, options) for name, path in own.items() if path is not None}
+    texts = {"train": read_texts(source, options)}
+    texts |= {name: read_texts(path, options) for name, path in own.items() if path is not None}
+    return corpus_of(texts, options, seed, tokenizer)
+
+
+def corpus_of(texts: dict[str, Texts], options: DataOptions, seed: int, tokenizer: Tokenizer | None = None) -> Corpus:
+    """From the texts of "train", and perhaps of "validation" and "test"."""
+    main = texts["train"]
     name = "space" if (options.format, options.tokenizer) == ("bbc", "auto") else options.tokenizer
-    splitter = choose_splitter(name, options.lowercase, main.texts, main.column)
+    splitter = tokenizer.splitter if tokenizer else choose_splitter(name, options.lowercase, main.texts, main.column)
     counts = sum((part.skipped for part in texts.values()), Counter[str]())
-    tokenizer, encoded = encode(list(texts.values()), splitter, options, counts)
+    tokenizer, encoded = encode(list(texts.values()), splitter, options, counts, tokenizer)
     details: dict[str, Any] = {
         "format": main.format,
         "column": main.column,

@@ -35,17 +35,25 @@ def length_limit(options: DataOptions, format: str, splitter: Splitter) -> int:
 
 
 def encode(
-    sources: Sequence[Texts], splitter: Splitter, options: DataOptions, counts: Counter[str]
+    sources: Sequence[Texts],
+    splitter: Splitter,
+    options: DataOptions,
+    counts: Counter[str],
+    tokenizer: Tokenizer | None = None,
 ) -> tuple[Tokenizer, list[Sequences]]:
-    """The tokenizer of the first source, and every source in its ids."""
+    """The tokenizer of the first source, unless one is given, and every source in its ids."""
     is_ids = isinstance(splitter, Ids)
     fixed = is_ids or sources[0].format == "bbc"  # Such rows need no end token if they have one length.
     ends = not fixed or len({len(splitter.split(text)) for source in sources for text in source.texts}) > 1
+    ends = ends if tokenizer is None else tokenizer.end_token is not None
     limit = length_limit(options, sources[0].format, splitter)
     seen: dict[str, int] = defaultdict(itertools.count().__next__)
     parts = [_split(source, splitter, seen, ends, limit, options, counts) for source in sources]
     pieces = list(seen)
-    if is_ids:
+    final: Sequence[int | None]
+    if tokenizer is not None:
+        final = tokenizer.ids(pieces)
+    elif is_ids:
         tokenizer, final = _keep_ids(pieces, ends, options.max_vocabulary)
     else:
         frequencies = np.bincount(parts[0].tokens, minlength=len(pieces))
@@ -59,7 +67,7 @@ def encode(
         if tokenizer.end_token is not None:
             tokens = np.insert(tokens, np.cumsum(part.lengths)[part.ended], tokenizer.end_token)
         encoded.append(Sequences(tokens, part.lengths + part.ended, tokenizer.vocab_size, tokenizer.end_token))
-    counts["unknown_types"] = final.count(tokenizer.unknown_token)
+    counts["unknown_types"] = sum(token == tokenizer.unknown_token for token in final)
     return tokenizer, encoded
 
 

@@ -12,20 +12,29 @@ class Tokenizer:
     """A splitter and a vocabulary.
 
     The vocabulary's pieces take the first ids. The start, end and unknown tokens follow, and no text spells the
-    first two. With ends=False there are none of them, and the start token is the ordinary token 0.
+    first two. With ends=False there are none of them, and the start token is the ordinary token 0. A pretrained
+    model's vocabulary holds its own, so there `ends` is the ids of the first two.
     """
 
     def __init__(
-        self, splitter: Splitter, vocabulary: Sequence[str], ends: bool = True, unknown: str | None = None
+        self,
+        splitter: Splitter,
+        vocabulary: Sequence[str],
+        ends: bool | Sequence[int] = True,
+        unknown: str | None = None,
     ) -> None:
         self.splitter = splitter
         self.vocabulary = list(vocabulary)
         self._ids = {piece: i for i, piece in enumerate(vocabulary)}
-        self._pieces = [*vocabulary, *(["<s>", "</s>"] if ends else []), *([unknown] if unknown else [])]
-        self.vocab_size = len(self._pieces)
-        self.start_token = len(vocabulary) if ends else 0
-        self.end_token = len(vocabulary) + 1 if ends else None
-        self.unknown_token = self.vocab_size - 1 if unknown else None
+        self._pieces = [*vocabulary, *(["<s>", "</s>"] if ends is True else []), *([unknown] if unknown else [])]
+        self._ends, self._unknown, self.vocab_size = ends, unknown, len(self._pieces)
+        self.end_token: int | None
+        if isinstance(ends, bool):
+            self.start_token, self.end_token = (len(vocabulary), len(vocabulary) + 1) if ends else (0, None)
+            self.unknown_token = self.vocab_size - 1 if unknown else None
+        else:
+            self.start_token, self.end_token = ends
+            self.unknown_token = self._ids.pop(splitter.unknown, None) if splitter.unknown else None
 
     @classmethod
     def for_ids(cls, count: int, ends: bool = False) -> "Tokenizer":
@@ -43,8 +52,11 @@ class Tokenizer:
 
     def encode(self, text: str, strict: bool = False) -> list[int]:
         """The ids of a text, with no end token. An unknown piece is an error if strict or if no token stands for it."""
+        return self.ids(self.split(text), strict)
+
+    def ids(self, pieces: Iterable[str], strict: bool = False) -> list[int]:
         ids = []
-        for piece in self.split(text):
+        for piece in pieces:
             token = self._ids.get(piece, None if strict else self.unknown_token)
             if token is None:
                 raise InputError(f"{piece!r} is not in the vocabulary")
@@ -72,8 +84,8 @@ class Tokenizer:
             {
                 "kind": self.kind,
                 "settings": self.splitter.settings(),
-                "ends": self.end_token is not None,
-                "unknown": None if self.unknown_token is None else self._pieces[self.unknown_token],
+                "ends": self._ends,
+                "unknown": self._unknown,
                 "vocabulary": self.vocabulary,
             }
         )

@@ -1,9 +1,10 @@
-"""The paper's experiments: each is a table of settings, run by `reproduce` and shown by `seqirl report`."""
+"""The papers' experiments: each is a table of settings, run by `reproduce` and shown by `seqirl report`."""
 
 from seqirl.experiments.bbc import BBC
 from seqirl.experiments.oracle import ORACLE
 from seqirl.experiments.runner import reproduce
+from seqirl.experiments.wikitext import FINETUNE, WIKITEXT
 
-EXPERIMENTS = {experiment.name: experiment for experiment in (ORACLE, BBC)}
+EXPERIMENTS = {experiment.name: experiment for experiment in (ORACLE, BBC, WIKITEXT, FINETUNE)}
 
-__all__ = ["BBC", "EXPERIMENTS", "ORACLE", "reproduce"]
+__all__ = ["BBC", "EXPERIMENTS", "FINETUNE", "ORACLE", "WIKITEXT", "reproduce"]

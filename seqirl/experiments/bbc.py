@@ -8,7 +8,7 @@ import torch
 from seqirl.config import Config
 from seqirl.data import Corpus, Sequences, load_corpus
 from seqirl.errors import InputError
-from seqirl.experiments.plan import CONSTANT, PAPER, Experiment, Row
+from seqirl.experiments.plan import CONSTANT, PAPER, Experiment, Row, iq_rows
 from seqirl.run.dataset import Dataset
 from seqirl.run.directory import Run
 from seqirl.run.evaluation import Figures
@@ -17,6 +17,8 @@ from seqirl.run.seeding import permutation
 _SEQUENCES, _WORDS = 13_006, 18_241
 _TEST, _VALIDATION = 1_500, 343  # This leaves the paper's 11,163 for training.
 _PROMPT = "according"
+_PRETRAINING = {"steps": 1_120, "check_every": 560}
+_TEMPERATURES = [0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.2]
 
 
 def _load(data: Path | None, config: Config) -> Corpus:
@@ -61,11 +63,12 @@ BBC = Experiment(
         {
             "data": {"format": "bbc"},
             "model": {"embed_dim": 200, "hidden_dim": 200},
-            "mle": {"steps": 2_240, "check_every": 560},
+            "mle": _PRETRAINING,
+            "reward": {"steps": 2_500},
             "policy": {
-                "steps": 200,
-                "learning_rate": 0.002,
-                "rollouts": 2,
+                "steps": 80,
+                "learning_rate": 0.004,
+                "rollouts": 1,
                 "entropy_weight": 0.02,
                 "late_entropy_weight": 0.05,
                 "min_entropy": 0.25,
@@ -74,14 +77,13 @@ BBC = Experiment(
         }
     ),
     rows={
-        "MLE": Row(
-            "table4", {"method": "MLE", "evaluation": {"temperatures": [0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.2]}}, 0.094
-        ),
+        "MLE": Row("table4", {"method": "MLE", "evaluation": {"temperatures": _TEMPERATURES}}, 0.094),
         "PG_L": Row("table4", {"method": "PG_L", "reward": {"steps": 500}}, 0.123),
         "PG_L_exp": Row("table4", {"method": "PG_L_exp"}, 0.201),
         "PG_S_exp": Row("table4", {"method": "PG_S_exp"}, 0.344),
         "PG_SL_exp_alpha0.3": Row("table4", {"method": "PG_SL_exp", "reward": {"scales": [0.3, 1]}}, 0.240),
         "PG_SL_exp": Row("table4", {"method": "PG_SL_exp"}, 0.272),
+        **iq_rows(_PRETRAINING, _TEMPERATURES),
         "constant": CONSTANT,
     },
     load=_load,

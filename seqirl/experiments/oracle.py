@@ -5,7 +5,7 @@ from pathlib import Path
 from seqirl import metrics, ops
 from seqirl.config import Config
 from seqirl.errors import InputError
-from seqirl.experiments.plan import CONSTANT, PAPER, Changes, Experiment, Row
+from seqirl.experiments.plan import CONSTANT, PAPER, Changes, Experiment, Row, iq_rows
 from seqirl.run.dataset import Dataset
 from seqirl.run.directory import Run
 from seqirl.run.evaluation import Figures, subset
@@ -13,6 +13,8 @@ from seqirl.run.files import checksum
 from seqirl.run.oracles import SUFFIXES, read_oracle
 
 _PUBLISHED = "8e8a601896ea08854f31c9462259ec03a8d3f2774305bbc9597cb71a7353a822"
+_PRETRAINING = {"steps": 5_000, "check_every": 1_000}
+_TEMPERATURES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.2]
 _WRONG = 4  # Table 2 changes y5.
 
 TABLE_2 = {
@@ -42,7 +44,7 @@ def _measure(run: Run) -> Figures:
     corpus, oracle = run.dataset.corpus, run.dataset.oracle
     assert oracle is not None and corpus.test is not None
     figures: Figures = {"oracle_nll": metrics.oracle_nll(oracle, run.generator.sample(len(corpus.train), run.length))}
-    if len(run.rewards) == 1 and run.length > _WRONG:
+    if run.method.endswith("_exp") and len(run.rewards) == 1 and run.length > _WRONG:
         for name, split in (("train", corpus.train), ("test", corpus.test)):
             clean = subset(split, 1_000).padded().to(run.device)
             edited = clean.clone()
@@ -67,7 +69,7 @@ ORACLE = Experiment(
     mle_tolerance=0.1,
     settings=PAPER.updated(
         {
-            "mle": {"steps": 5_000, "check_every": 1_000},
+            "mle": _PRETRAINING,
             "policy": {
                 "steps": 300,
                 "learning_rate": 0.005,
@@ -79,17 +81,14 @@ ORACLE = Experiment(
         }
     ),
     rows={
-        "MLE": Row(
-            "table1",
-            {"method": "MLE", "evaluation": {"temperatures": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.2]}},
-            9.03,
-        ),
+        "MLE": Row("table1", {"method": "MLE", "evaluation": {"temperatures": _TEMPERATURES}}, 9.03),
         "PG_L": Row("table1", _adversarial("PG_L"), 8.61),
         "PG_S": Row("table1", _adversarial("PG_S"), 8.33),
         "PG_SL": Row("table1", _adversarial("PG_SL"), 8.58),
         "PG_L_exp": Row("table1", {"method": "PG_L_exp"}, 7.50),
         "PG_S_exp": Row("table1", {"method": "PG_S_exp"}, 6.01),
         "PG_SL_exp": Row("table1", {"method": "PG_SL_exp"}, 6.69),
+        **iq_rows(_PRETRAINING, _TEMPERATURES),
         "constant": CONSTANT,
         **dict(_tau("PG_S_exp", *pair) for pair in [(0.3, 6.55), (1.0, 6.59)]),
         **dict(_tau("PG_L_exp", *pair) for pair in [(0.01, 7.99), (1.0, 7.85), (2.0, 7.75)]),

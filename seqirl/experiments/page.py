@@ -6,9 +6,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 from seqirl.errors import InputError
-from seqirl.experiments import plots
+from seqirl.experiments.plots import plots
 from seqirl.experiments.study import Study
-from seqirl.experiments.tables import Table, tables
+from seqirl.experiments.tables import tables
+from seqirl.experiments.tables.common import Table
 from seqirl.run.files import write_atomically
 
 PAGE = "report.md"
@@ -35,8 +36,11 @@ def describe(study: Study) -> str:
     data = first["data"]
     text = "{train:,} training, {validation:,} validation and {test:,} test sequences; vocabulary {vocabulary:,}."
     parts = [text.format_map(data), f"Seeds: {', '.join(str(results['seed']) for results in study.seeds)}."]
-    if leaked := data.get("test_also_in_train"):
+    if study.experiment.name == "bbc" and (leaked := data.get("test_also_in_train")):
         parts.append(f"{leaked / data['test']:.0%} of the test sequences are also training sequences.")
+    settings = study.row(study.names()[0])[0]["settings"]
+    if model := settings.get("model.encoder") or settings.get("model.pretrained"):
+        parts.append(f"Model: {model}.")
     if not study.comparable:
         reason = "These are --quick runs" if first["quick"] else "This is not the paper's data"
         parts.append(f"{reason}, so the paper's figures do not compare.")
@@ -50,12 +54,9 @@ def _section(study: Study, folder: Path, number: int) -> Iterator[str]:
     yield describe(study)
     main, *others = map(_markdown, tables(study))
     yield main
-    figures = {"tradeoff": ("Quality against diversity", plots.tradeoff)}
-    if any("curves" in study.row(name)[0] for name in study.names()):
-        figures["training"] = ("Through training, as in Figure 4", plots.training)
-    for kind, (title, plot) in figures.items():
+    for kind, (title, picture) in plots(study).items():
         name = f"{number}-{study.experiment.name}-{kind}.svg"
-        write_atomically(folder / name, plot(study))
+        write_atomically(folder / name, picture)
         yield f"### {title}\n\n![{title}]({quote(folder.name)}/{name})"
     yield from others
 

@@ -1,14 +1,14 @@
 """What an experiment consists of, and the settings that the paper's two share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from seqirl.config import Config
+from seqirl.config import QUICK, Config
 from seqirl.data import Corpus
 from seqirl.errors import InputError
 from seqirl.run.dataset import Dataset
@@ -26,6 +26,8 @@ class Row:
     group: str
     changes: Changes
     paper: float | None = None
+    fixed: Changes = field(default_factory=dict)
+    """Settings that neither --quick nor --config may change."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,6 @@ class Experiment:
     """The figure that the paper reports."""
     diversity: str
     """The figure that it is plotted against."""
-    mle_tolerance: float
-    """How near the paper's figure the MLE row must be."""
     settings: Config
     rows: Mapping[str, Row]
     load: Callable[[Path | None, Config], str | Path | Corpus]
@@ -45,6 +45,9 @@ class Experiment:
     """Whether the paper's figures are of this data."""
     measure: Callable[[Run], Figures]
     """What the paper shows of a run, beyond the usual figures."""
+    mle_tolerance: float = 0.0
+    """How near the paper's figure the MLE row must be."""
+    quick: Changes = field(default_factory=lambda: QUICK)
 
     def select(self, names: Sequence[str]) -> list[str]:
         """The rows with these names or in these groups, in the order of the table. No names means all."""
@@ -55,17 +58,28 @@ class Experiment:
 
 
 _FIXED = {"patience": 0, "keep": "last"}
+_PLAIN = _FIXED | {"learning_rate": 0.01, "anneal": False, "weight_decay": 0}
 PAPER = Config().updated(
     {
         "model": {"dropout": 0, "frequency_bias": False},
-        "mle": _FIXED | {"learning_rate": 0.01, "anneal": False, "weight_decay": 0},
-        "reward": _FIXED | {"steps": 2_500, "learning_rate": 0.001, "filters": 1, "check_every": 500},
+        "mle": _PLAIN,
+        "iq": _PLAIN,
+        "reward": _FIXED | {"steps": 1_000, "filters": 1, "check_every": 500},
         "policy": {"select": "latest", "patience": 2},
         "evaluation": {"temperatures": []},
     }
 )
 """Plain MLE and rewards of the paper's size, each for a fixed number of steps. Policy gradient runs until its steps
 are spent or its samples fall below the diversity floor, and keeps its last check above that."""
+
+
+def iq_rows(schedule: Changes, temperatures: Sequence[float]) -> dict[str, Row]:
+    """IQ-Learn in place of MLE and on its budget: offline, and with as many of its own samples."""
+    sweep = {"method": "iq", "evaluation": {"temperatures": temperatures}}
+    return {
+        name: Row("iq", sweep | {"iq": {**schedule, "agent_share": share}})
+        for name, share in (("iq", 0), ("iq_mixed", 1))
+    }
 
 
 def constant(windows: Tensor) -> Tensor:

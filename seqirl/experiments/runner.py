@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from seqirl.config import QUICK, Config
+from seqirl.config import Config
 from seqirl.errors import InputError
 from seqirl.experiments.plan import Changes, Experiment
 from seqirl.run.directory import MANIFEST, RESULTS, Run
@@ -22,7 +22,7 @@ from seqirl.training.workspace import exclusive
 Results = dict[str, Any]
 """The content of an experiment's results.json. docs/reproduction.md lists its keys."""
 
-_CURVES = ("step", "reward", "oracle_nll", "trigram_precision", "entropy", "distinct")
+_CURVES = ("step", "validation_nll", "reward", "oracle_nll", "trigram_precision", "entropy", "distinct")
 _DATA = ("sequences", "vocabulary", "length", "train", "validation", "test", "test_also_in_train")
 
 
@@ -58,8 +58,6 @@ def reproduce(
                 results |= {"data": _describe_data(experiment, run), "machine": _describe_machine(run)}
                 results["rows"][name] = _row(experiment, name, run, config)
                 results["real"] = {key: value for key, value in run.results[-1].items() if key != "reward"}
-                if run.method == "MLE":
-                    results["sweep"] = run.results[:-1]
             finally:
                 if not was_finished and (out / name).exists():
                     spent = results["cpu_seconds"].get(name, 0) + time.process_time() - started
@@ -69,8 +67,9 @@ def reproduce(
 
 
 def _config(experiment: Experiment, name: str, seed: int, quick: bool, changes: Changes) -> Config:
-    config = experiment.settings.updated(experiment.rows[name].changes)
-    config = dataclasses.replace(config.updated(QUICK if quick else {}).updated(changes), seed=seed)
+    row = experiment.rows[name]
+    config = experiment.settings.updated(row.changes).updated(experiment.quick if quick else {}).updated(changes)
+    config = dataclasses.replace(config.updated(row.fixed), seed=seed)
     config.check()
     return config
 
@@ -88,15 +87,11 @@ def _row(experiment: Experiment, name: str, run: Run, config: Config) -> Figures
     figures = next(row for row in run.results if (row["name"], row.get("temperature")) == (run.method, 1))
     with seeded(config.seed, "experiment", device=run.device):
         figures = figures | experiment.measure(run)
-    if policy := run.stages.get("policy"):
-        curves = {
-            key: [round(check[key], 4) for check in policy.history] for key in _CURVES if key in policy.history[0]
-        }
-        figures |= {
-            "kept_step": policy.kept_step,
-            "curves": curves,
-            "taus": [tau for *_, tau in config.learned_rewards()],
-        }
+    last = list(run.stages.values())[-1]
+    curves = {key: [round(check[key], 4) for check in last.history] for key in _CURVES if key in last.history[0]}
+    figures |= {"kept_step": last.kept_step, "curves": curves, "taus": [tau for *_, tau in config.learned_rewards()]}
+    if len(sweep := [row for row in run.results if row["name"] == run.method]) > 1:
+        figures["sweep"] = sweep
     defaults = Config(seed=config.seed).flat()
     settings = {key: value for key, value in config.flat().items() if value != defaults[key]}
     return figures | {"name": name, "method": run.method, "paper": experiment.rows[name].paper, "settings": settings}

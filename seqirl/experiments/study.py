@@ -38,20 +38,20 @@ class Study:
     def mean(self, name: str, key: str) -> float:
         return fmean(figures[key] for figures in self.row(name))
 
-    def sweep(self, key: str) -> dict[float, float]:
-        """The MLE model's mean figure at each temperature."""
-        values = defaultdict(list)
-        for results in self.seeds:
-            for figures in results.get("sweep", ()):
-                values[figures["temperature"]].append(figures[key])
-        return {temperature: fmean(values[temperature]) for temperature in sorted(values)}
+    def sweep(self, name: str) -> dict[float, list[Figures]]:
+        """The row's figures at each temperature, for each seed."""
+        found = defaultdict(list)
+        for row in self.row(name):
+            for figures in row.get("sweep", [row]):
+                found[figures["temperature"]].append(figures)
+        return dict(sorted(found.items()))
 
     def rival(self, name: str) -> list[float]:
         """For each seed, the quality of its MLE model at the row's diversity, interpolated between temperatures."""
         x, y, qualities = self.experiment.diversity, self.experiment.quality, []
         for results in self.seeds:
-            if name in results["rows"] and "sweep" in results:
-                xs, ys = zip(*sorted((figures[x], figures[y]) for figures in results["sweep"]), strict=True)
+            if name in results["rows"] and (sweep := results["rows"].get("MLE", {}).get("sweep")):
+                xs, ys = zip(*sorted((figures[x], figures[y]) for figures in sweep), strict=True)
                 qualities.append(float(np.interp(results["rows"][name][x], xs, ys, np.nan, np.nan)))
         return [] if np.isnan(qualities).any() else qualities
 

@@ -10,38 +10,37 @@ from seqirl.data.sequences import Sequences
 from seqirl.errors import InputError
 
 if TYPE_CHECKING:
-    from seqirl.models import Generator
+    from seqirl.models import LanguageModel
 
 Tokens = torch.Tensor | np.ndarray | Sequences
 
 _BATCH_TOKENS = 4096
 
 
-def nll(generator: "Generator", tokens: Tokens, temperature: float = 1.0) -> float:
+def nll(generator: "LanguageModel", tokens: Tokens, temperature: float = 1.0) -> float:
     """The negative log-likelihood per token. On held-out data, it rises as the generator loses coverage."""
     return -_mean(generator, tokens, temperature, "log_prob")
 
 
-def oracle_nll(oracle: "Generator", samples: Tokens) -> float:
+def oracle_nll(oracle: "LanguageModel", samples: Tokens) -> float:
     """The oracle's negative log-likelihood per token of another generator's samples."""
     return nll(oracle, samples)
 
 
-def entropy(generator: "Generator", samples: Tokens, temperature: float = 1.0) -> float:
+def entropy(generator: "LanguageModel", samples: Tokens, temperature: float = 1.0) -> float:
     """The entropy of the next token, averaged over the states of samples drawn at the same temperature."""
     return _mean(generator, samples, temperature, "entropy")
 
 
 @torch.no_grad()
-def _mean(generator: "Generator", tokens: Tokens, temperature: float, statistic: str) -> float:
-    device = next(generator.parameters()).device
+def _mean(generator: "LanguageModel", tokens: Tokens, temperature: float, statistic: str) -> float:
     total = torch.zeros((), dtype=torch.float64)
     count = 0
     modes = {module: module.training for module in generator.modules()}
     generator.eval()
     try:
         for batch in _batches(tokens):
-            batch = batch.to(device)
+            batch = batch.to(generator.device)
             stats = generator.token_stats(batch, temperature=temperature, entropy=statistic == "entropy")
             total += getattr(stats, statistic).cpu().double().sum()
             count += int(generator.mask(batch).sum())

@@ -5,6 +5,7 @@ from seqirl.ops.bce import hamming_bce, window_edits
 from seqirl.ops.cnn import Cnn
 from seqirl.ops.edit import edit_tokens
 from seqirl.ops.head import TokenStats, token_stats
+from seqirl.ops.iq import iq_loss
 from seqirl.ops.logits import window_logits
 from seqirl.ops.policy import Policy, sequence_mask
 from seqirl.ops.sample import rollouts, sample
@@ -20,6 +21,7 @@ __all__ = [
     "edit_tokens",
     "hamming_bce",
     "info",
+    "iq_loss",
     "reference",
     "rollouts",
     "sample",

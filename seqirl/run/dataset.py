@@ -12,6 +12,7 @@ from seqirl.config import Config, OracleOptions
 from seqirl.data import Corpus, Sequences, Tokenizer, load_corpus
 from seqirl.data.readers import Source
 from seqirl.models import Generator
+from seqirl.pretrained import load_tokenizer
 from seqirl.run.files import checksum, read_tensors, write_tensors
 from seqirl.run.oracles import SUFFIXES, random_oracle, read_oracle
 from seqirl.run.seeding import seeded
@@ -35,7 +36,11 @@ class Dataset:
             with seeded(config.data_seed, "oracle"):
                 oracle = random_oracle(config.oracle) if name == "oracle" else read_oracle(Path(name).expanduser())
                 return cls.from_oracle(oracle, config.oracle, config.data_seed)
-        corpus = source if isinstance(source, Corpus) else load_corpus(source, config.data, config.data_seed)
+        if isinstance(source, Corpus):
+            corpus = source
+        else:
+            tokenizer = load_tokenizer(config.model.source) if config.model.source else None
+            corpus = load_corpus(source, config.data, config.data_seed, tokenizer)
         return cls(corpus, checksum(_tensors(corpus), corpus.tokenizer.vocabulary))
 
     @classmethod

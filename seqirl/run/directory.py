@@ -12,7 +12,7 @@ import torch
 
 from seqirl.data import Tokenizer
 from seqirl.errors import InputError
-from seqirl.models import Generator, PartialReward
+from seqirl.models import RecoveredReward
 from seqirl.run.dataset import Dataset
 from seqirl.run.devices import choose_device
 from seqirl.run.files import damaged, read_json
@@ -85,13 +85,15 @@ class Run:
         self.stages = {name: StageFile.read(path) for name, path in paths.items()}
         self.finished = len(paths) == len(names) and all(stage.finished for stage in self.stages.values())
         models = {name: stage.build().to(self.device) for name, stage in self.stages.items()}
-        self.generators: dict[str, Generator] = {
+        self.generators: dict[str, Any] = {
             label: models[name] for label, name in self.manifest["generators"].items() if name in models
         }
         """By method: the MLE model, then what was trained from it."""
         self.generator = list(self.generators.values())[-1]
-        self.rewards: list[PartialReward] = [models[name] for name in self.manifest["rewards"] if name in models]
+        self.rewards: list[Any] = [models[name] for name in self.manifest["rewards"] if name in models]
         self.scales: list[float] = list(self.manifest["rewards"].values())[: len(self.rewards)]
+        if "iq" in self.stages:
+            self.rewards, self.scales = [RecoveredReward(self.generator, self.stages["iq"].recipe["gamma"])], [1.0]
 
     @functools.cached_property
     def dataset(self) -> Dataset:
@@ -111,7 +113,7 @@ class Run:
     @property
     def scorer(self) -> Scorer:
         if not self.rewards:
-            raise InputError(f"{self.directory} has no learned reward: it needs a method such as PG_S_exp")
+            raise InputError(f"{self.directory} has no learned reward: it needs a method such as PG_S_exp or iq")
         return Scorer(self.rewards, self.scales, self.length, self.tokenizer.end_token, self.device)
 
     def encode(self, text: str) -> list[int]:
@@ -135,7 +137,7 @@ class Run:
         return [self.tokenizer.decode(row) for row in rows]
 
     def score(self, texts: Iterable[str]) -> np.ndarray:
-        """The learned metric of each text, from 0 to 1."""
+        """The learned metric of each text: from 0 to 1, or for IQ-Learn its mean reward per token."""
         return self.scorer.sequences([self.encode(text) for text in ([texts] if isinstance(texts, str) else texts)])
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from seqirl import metrics
 from seqirl.data import Sequences
 from seqirl.errors import InputError
 from seqirl.metrics.rows import Rows, token_lists
-from seqirl.models import Generator
+from seqirl.models import LanguageModel
 from seqirl.run.directory import Run, check_temperature
 from seqirl.run.scoring import Row, unpadded
 from seqirl.run.seeding import permutation, seeded
@@ -73,7 +73,7 @@ class Evaluator:
             figures["reward"] = float(self.run.scorer.sequences(rows).mean())
         return figures | sample_figures(token_lists(rows, self.end_token), self.references, self.training)
 
-    def generator(self, generator: Generator, temperature: float = 1.0) -> Figures:
+    def generator(self, generator: LanguageModel, temperature: float = 1.0) -> Figures:
         check_temperature(temperature)
         with seeded(self.seed, "evaluation", device=self.run.device):
             tokens = generator.sample(self.n, self.run.length, temperature)

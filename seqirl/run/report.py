@@ -7,6 +7,7 @@ from importlib import resources
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from seqirl.run import plots
 from seqirl.run.directory import Run
@@ -91,6 +92,8 @@ def _samples(run: Run) -> dict[str, list[list[tuple[str, Any]]]]:
         scores: Any = (
             [e.tokens for e in run.scorer.explain(rows)] if run.rewards else [[None] * len(row) for row in rows]
         )
+        if run.method == "iq":  # Its reward has no bounds.
+            scores = [1 / (1 + np.exp(-rewards)) for rewards in scores]
         shaded[name] = [
             list(zip(run.tokenizer.pieces(row), s, strict=False)) for row, s in zip(rows, scores, strict=True)
         ]

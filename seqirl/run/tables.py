@@ -13,6 +13,7 @@ class Line(NamedTuple):
 
 LINES = {
     "oracle_nll": Line("Quality", "Oracle NLL ↓", ".2f"),
+    "perplexity": Line("Quality", "Perplexity ↓", ",.1f"),
     "trigram_precision": Line("Quality", "Trigram precision ↑", ".3f"),
     "bleu_3": Line("Quality", "Cumulative BLEU-3 ↑", ".3f"),
     "bleu_4": Line("Quality", "Cumulative BLEU-4 ↑", ".3f"),

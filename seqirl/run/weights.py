@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqirl.models import Generator, PartialReward
+from seqirl.models import Generator, LanguageModel, PartialReward
+from seqirl.pretrained import CausalModel, QAgent
 from seqirl.run.files import damaged, read_tensors, write_tensors
 
 _RESUME = "resume/"
+_KINDS = {kind.__name__: kind for kind in (Generator, PartialReward, CausalModel, QAgent)}
 
 
 @dataclass
@@ -46,7 +48,7 @@ class StageFile:
     def build(self) -> Any:
         """The model, in evaluation mode. Torch's random state is left as it was."""
         arguments = dict(self.model)
-        kind = {"Generator": Generator, "PartialReward": PartialReward}[arguments.pop("kind")]
+        kind = _KINDS[arguments.pop("kind")]
         if "filters" in arguments:
             arguments["filters"] = dict(arguments["filters"])
         with torch.random.fork_rng(devices=[]):
@@ -57,11 +59,5 @@ class StageFile:
 
 def describe(model: nn.Module) -> dict[str, Any]:
     """A model's kind and its constructor's arguments, as JSON values."""
-    assert isinstance(model, Generator | PartialReward)
-    vocab_size, embed_dim = model.embedding.weight.shape
-    shared = {"vocab_size": vocab_size, "embed_dim": embed_dim, "dropout": model.dropout}
-    if isinstance(model, PartialReward):
-        filters = [[bank.shape[2], len(bank)] for bank in model.cnn.filters]
-        return {"kind": "PartialReward", **shared, "window": model.window, "filters": filters}
-    lstm = {"hidden_dim": model.lstm.hidden_size, "num_layers": model.lstm.num_layers}
-    return {"kind": "Generator", **shared, **lstm, "start_token": model.start_token, "end_token": model.end_token}
+    assert isinstance(model, LanguageModel | PartialReward)
+    return {"kind": type(model).__name__} | model.arguments()

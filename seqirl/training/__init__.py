@@ -2,6 +2,7 @@
 
 from seqirl.training.adversarial import adversarial_step, generated
 from seqirl.training.custom import UserReward
+from seqirl.training.iq import iq_step, trainer_loss
 from seqirl.training.mle import mle_step
 from seqirl.training.pipeline import train
 from seqirl.training.policy_gradient import advantages, length_penalty, policy_gradient_step, policy_loss
@@ -13,6 +14,7 @@ __all__ = [
     "adversarial_step",
     "edited_experts",
     "generated",
+    "iq_step",
     "length_penalty",
     "mle_step",
     "policy_gradient_step",
@@ -20,4 +22,5 @@ __all__ = [
     "reward_loss",
     "reward_step",
     "train",
+    "trainer_loss",
 ]

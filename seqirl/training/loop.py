@@ -35,19 +35,20 @@ class Stage:
     """Measures the model; called on rank 0 only."""
     merit: Callable[[Check, Check], float | None]
     """How good a check is, given the one at step 0; None if it is below the floor and must not be kept."""
-    opponents: Sequence[nn.Module] = ()
-    """Models that `update` trains in turn with `model`. They are saved for resuming, but not kept."""
-    opponents_learning_rate: float = 0.0
+    companions: Sequence[nn.Module] = ()
+    """Modules that `update` changes beside `model`. They are saved for resuming, but not kept."""
+    companions_learning_rate: float = 0.0
 
 
 def fit(stage: Stage, directory: Path, recipe: dict[str, Any], seed: int, monitor: Monitor) -> None:
     """Train from wherever the stage's file left off, and leave the kept weights in the model."""
     model, schedule, path = stage.model, stage.schedule, stage_path(directory, stage.name)
     device = next(model.parameters()).device
+    assert schedule.learning_rate is not None
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=schedule.weight_decay, fused=True)
-    for opponent in stage.opponents:  # One optimiser serves all, since it passes over weights without a gradient.
-        optimizer.add_param_group({"params": opponent.parameters(), "lr": stage.opponents_learning_rate})
-    trained = nn.ModuleList([model, *stage.opponents])
+    for companion in stage.companions:  # One optimiser serves all, since it passes over weights without a gradient.
+        optimizer.add_param_group({"params": companion.parameters(), "lr": stage.companions_learning_rate})
+    trained = nn.ModuleList([model, *stage.companions])
 
     def check_and_save(state: StageFile, step: int, loss: float | None) -> StageFile:
         # The same samples' randomness at every check, so that checks differ by their weights alone.

@@ -12,6 +12,7 @@ from seqirl.config import Config
 from seqirl.data import Corpus
 from seqirl.data.readers import Source
 from seqirl.errors import InputError
+from seqirl.models import Generator
 from seqirl.run.dataset import Dataset
 from seqirl.run.devices import choose_device
 from seqirl.run.directory import MANIFEST, REPORT, RESULTS, Run, read_dataset, read_manifest, stage_path
@@ -24,7 +25,10 @@ from seqirl.training.custom import UserReward
 from seqirl.training.distributed import from_leader, process_group, rank
 from seqirl.training.loop import Stage, fit
 from seqirl.training.monitor import Monitor, tensorboard_writer
-from seqirl.training.stages import Stages, reward_name
+from seqirl.training.stages.imitation import imitation_stage, new_generator
+from seqirl.training.stages.policy import policy_stage
+from seqirl.training.stages.rewards import new_reward, reward_name, reward_stage
+from seqirl.training.stages.setting import Setting
 
 
 def train(
@@ -66,6 +70,8 @@ def train(
             reward.bind(dataset.corpus.tokenizer, dataset.corpus.length).score(
                 dataset.corpus.train.padded(slice(8), dataset.corpus.length).to(device)
             )
+        if config.model.source:  # A model that does not suit should leave no run behind.
+            new_generator(Setting(dataset, config, device))
         stack.enter_context(workspace.exclusive(out))
         if overwrite:
             workspace.clear(out)
@@ -75,33 +81,35 @@ def train(
         for path in earlier:
             if copied := workspace.copy_stages(path, out, wanted, config.seed):
                 monitor.note(f"Reused from {path}: {', '.join(copied)}")
-        if earlier and not stage_path(out, "mle").exists():
+        if earlier and "mle" in wanted and not stage_path(out, "mle").exists():
             monitor.note("The MLE stage is not reused, as no finished one has these settings")
 
     with process_group(device), contextlib.ExitStack() as stack:
         monitor = Monitor(out, progress and rank() == 0, tensorboard)
         from_leader(prepare)
-        _train_stages(Stages(read_dataset(out).to(device), config, device), out, own, monitor)
+        _train_stages(Setting(read_dataset(out).to(device), config, device), out, own, monitor)
         from_leader(_finish, out, config, device, monitor)
     return Run(out, device)
 
 
-def _train_stages(stages: Stages, out: Path, own: Sequence[UserReward], monitor: Monitor) -> None:
-    config = stages.config
-    recipes = workspace.recipes(config, stages.dataset.fingerprint, own)
+def _train_stages(setting: Setting, out: Path, own: Sequence[UserReward], monitor: Monitor) -> None:
+    config = setting.config
+    recipes = workspace.recipes(config, setting.dataset.fingerprint, own)
 
     def run(stage: Stage) -> None:
         fit(stage, out, recipes[stage.name], config.seed, monitor)
 
-    generator = stages.new_generator()
-    run(stages.mle(generator))
+    generator = new_generator(setting)
+    run(imitation_stage(setting, generator))
+    if not config.has_policy_gradient:
+        return
+    assert isinstance(generator, Generator)
     rewards, scales = [], []
     for window, scale, tau in config.learned_rewards():
-        rewards.append(stages.new_reward(window))
+        rewards.append(new_reward(setting, window))
         scales.append(scale)
-        run(stages.reward(rewards[-1], reward_name(window), tau, generator))
-    if config.method != "MLE":
-        run(stages.policy(generator, rewards, scales, own))
+        run(reward_stage(setting, rewards[-1], reward_name(window), tau, generator))
+    run(policy_stage(setting, generator, rewards, scales, own))
 
 
 def _finish(out: Path, config: Config, device: torch.device, monitor: Monitor) -> None:
@@ -121,9 +129,9 @@ def _own_rewards(config: Config, rewards: Sequence[Any]) -> list[UserReward]:
     own = [reward if isinstance(reward, UserReward) else UserReward(reward) for reward in rewards]
     if config.custom.function is not None:
         own.append(UserReward.from_options(config.custom))
-    if config.method == "MLE" and own:
-        raise InputError("the method MLE uses no reward: choose one such as PG_S_exp to train on your own")
-    if config.method != "MLE" and not own and not config.learned_rewards():
+    if own and not config.has_policy_gradient:
+        raise InputError(f"the method {config.method} uses no reward: choose one such as PG_S_exp to train on your own")
+    if config.has_policy_gradient and not own and not config.learned_rewards():
         raise InputError("policy gradient needs a reward: give reward.windows, or one of your own")
     return own
 

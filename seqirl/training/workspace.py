@@ -17,9 +17,9 @@ from seqirl.run.dataset import Dataset
 from seqirl.run.files import PARTIAL, write_atomically, write_json
 from seqirl.run.weights import StageFile
 from seqirl.training.custom import UserReward
-from seqirl.training.stages import reward_name
+from seqirl.training.stages.rewards import reward_name
 
-_INHERITED = ("seed", "data_seed", "batch_size", "data", "oracle", "model", "mle", "reward")
+_INHERITED = ("seed", "data_seed", "batch_size", "data", "oracle", "model", "mle", "replay", "reward")
 
 
 def saved_config(directory: Path) -> Config:
@@ -43,12 +43,13 @@ def recipes(config: Config, fingerprint: str, own: Sequence[UserReward]) -> dict
     """For each stage in turn, all that decides its weights besides the seed."""
     settings = dataclasses.asdict(config)
     shared = {"data": fingerprint, "batch_size": config.batch_size, "samples": config.evaluation.samples}
-    stages = {"mle": shared | {"model": settings["model"], "mle": settings["mle"]}}
+    model = shared | {"model": settings["model"]} | ({"replay": settings["replay"]} if config.model.encoder else {})
+    stages = {"iq": model | settings["iq"]} if config.method == "iq" else {"mle": model | {"mle": settings["mle"]}}
     common = {key: value for key, value in settings["reward"].items() if key not in ("windows", "scales", "taus")}
     against = {"against": stages["mle"], "l2": config.adversarial.l2} if config.is_adversarial else {}
     for window, _, tau in config.learned_rewards():
         stages[reward_name(window)] = shared | {"reward": common, "window": window, "tau": tau} | against
-    if config.method != "MLE":
+    if config.has_policy_gradient:
         rewards = [*config.learned_rewards(), *(_described(reward) for reward in own)]
         stages["policy"] = {"from": dict(stages), "policy": settings["policy"], "rewards": rewards}
         if config.is_adversarial:
@@ -90,7 +91,7 @@ def exclusive(out: Path) -> Iterator[None]:
 def clear(out: Path) -> None:
     """Remove a run's own files and no others. The manifest goes last, so that a half-cleared run is still a run."""
     names = (run.RESULTS, run.REPORT, run.METRICS, run.CONFIG, run.TOKENIZER)
-    stages = ["policy", *(path.stem for path in out.glob("reward-*.safetensors")), "mle", "data", "oracle"]
+    stages = ["policy", *(path.stem for path in out.glob("reward-*.safetensors")), "mle", "iq", "data", "oracle"]
     shutil.rmtree(out / run.TENSORBOARD, ignore_errors=True)
     for path in (
         *(run.stage_path(out, stage) for stage in stages),
@@ -110,7 +111,9 @@ def create(out: Path, source: str, dataset: Dataset, config: Config, own: Sequen
         "fingerprint": dataset.fingerprint,
         "tokenizer_sha256": run.text_checksum(tokenizer),
         "length": dataset.corpus.length,
-        "generators": {"MLE": "mle"} | ({} if config.method == "MLE" else {config.method: "policy"}),
+        "generators": {"iq": "iq"}
+        if config.method == "iq"
+        else {"MLE": "mle"} | ({config.method: "policy"} if config.has_policy_gradient else {}),
         "rewards": {reward_name(window): scale for window, scale, _ in config.learned_rewards()},
         "user_rewards": [_described(reward) for reward in own],
     }

@@ -1,11 +1,11 @@
-"""The paper's tables, with what was measured beside what was published."""
+"""The tables of the partial-reward paper."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from seqirl.experiments.oracle import TABLE_2
 from seqirl.experiments.study import Study
-from seqirl.run.evaluation import REAL, Figures
+from seqirl.experiments.tables.common import Table, cells
+from seqirl.run.evaluation import REAL
 from seqirl.run.tables import LINES, cell
 
 _DIVERSITY = {
@@ -17,20 +17,8 @@ _DIVERSITY = {
 }
 
 
-class Table(NamedTuple):
-    title: str
-    lines: list[list[str]]
-    """The first is the header."""
-
-
-def tables(study: Study) -> list[Table]:
-    """Those for which some row has been run."""
-    every = _oracle_tables(study) if study.experiment.name == "oracle" else _bbc_tables(study)
-    return [table for table in (*every, _times(study)) if len(table.lines) > 1]
-
-
-def _oracle_tables(study: Study) -> Iterator[Table]:
-    yield Table("Table 1: the oracle test", _results(study, study.names("table1", "controls"), real=True))
+def oracle(study: Study) -> Iterator[Table]:
+    yield Table("Table 1: the oracle test", _results(study, study.names("table1", "iq", "controls"), real=True))
     yield Table("Table 2: the mean score of a window, with y₅ changed in Y′", _wrong_token(study))
     swept = study.names("table3")
     # Table 1 has one τ for each reward, which is shown for the sweep's own seeds.
@@ -44,7 +32,7 @@ def _oracle_tables(study: Study) -> Iterator[Table]:
     yield Table("Table 3: the τ sweep", _results(own, list(labels), labels=labels))
 
 
-def _bbc_tables(study: Study) -> Iterator[Table]:
+def bbc(study: Study) -> Iterator[Table]:
     yield Table("Table 4: text generation", _results(study, study.names(), real=True, also=("bleu_3",)))
     for title, key in (
         ("Table 4: samples from “according”", "prompted_samples"),
@@ -63,9 +51,6 @@ def _results(
 ) -> list[list[str]]:
     quality, keys = study.experiment.quality, (*also, *_DIVERSITY)
     form = LINES[quality].format
-
-    def cells(rows: Sequence[Figures], *keys: str) -> list[str]:
-        return [cell([row[key] for row in rows if key in row], LINES[key].format) for key in keys]
 
     header = ["Row", "Seeds", "Paper", LINES[quality].label, "Target", "MLE at equal diversity"]
     lines = [[*header, *(LINES[key].label for key in also), *_DIVERSITY.values()]]
@@ -102,14 +87,3 @@ def _wrong_token(study: Study) -> list[list[str]]:
             stop = study.seeds[0]["data"]["length"] - windows + start
             lines.append(["Long" if windows == 1 else "Short", f"{copy} {start}:{stop}", f"{paper:.3f}", *scores])
     return lines
-
-
-def _times(study: Study) -> Table:
-    lines = [["Row", "Kept step", "CPU seconds"]]
-    for name in study.names():
-        steps = [str(figures.get("kept_step", "–")) for figures in study.row(name)]
-        seconds = [f"{results['cpu_seconds'][name]:.0f}" for results in study.seeds if name in results["rows"]]
-        lines.append([name, ", ".join(steps), ", ".join(seconds)])
-    lines.append(["All", "", ", ".join(f"{sum(results['cpu_seconds'].values()):.0f}" for results in study.seeds)])
-    machines = sorted({"{device}, threads: {threads}".format_map(results["machine"]) for results in study.seeds})
-    return Table(f"Steps and times for each seed ({'; '.join(machines)})", lines)
