@@ -45,7 +45,7 @@ class ModelOptions:
     embed_dim: int | None = None
     """Unset: 64, or an oracle's own."""
     hidden_dim: int | None = None
-    """Unset: 64, or an oracle's own."""
+    """Unset: 64, or an oracle's own; on an encoder, 32."""
     num_layers: int = 1
     """LSTM layers."""
     dropout: float = 0.2
@@ -71,7 +71,7 @@ class Schedule:
     steps: int | None = None
     """The most updates. Unset: 1,500, or three passes over the data if that is more."""
     learning_rate: float | None = None
-    """AdamW's. Unset: 0.01 for the LSTM, 0.001 on an encoder and 0.0001 for a pretrained model."""
+    """AdamW's. Unset: 0.01 for the LSTM, 0.0015 on an encoder and 0.0001 for a pretrained model."""
     anneal: bool = True
     """Whether the learning rate falls to 0 over the second half of the steps."""
     weight_decay: float = 0.0
@@ -97,7 +97,7 @@ class IqOptions(MleOptions):
 
     gamma: float = 0.9
     """The discount γ."""
-    alpha: float = 10.0
+    alpha: float = 100.0
     """α: the squared reward weighs 1 / 4α, so a large one tends to MLE."""
     agent_share: float = 0.0
     """How many of the generator's own samples join each batch, as a share of its size. 0 is offline."""
@@ -109,7 +109,7 @@ class ReplayOptions:
 
     memory: int = 50_000
     """Transitions in the expert's replay buffer, and in the agent's."""
-    transitions: int = 128
+    transitions: int = 64
     """How many an update draws from each buffer, in each process."""
     updates: int = 1
     """Updates after each episode."""
@@ -119,6 +119,8 @@ class ReplayOptions:
     """If set, IQ-Learn moves T toward this entropy per token."""
     target_rate: float = 0.05
     """How far the target copy moves toward the Q-networks after each update."""
+    epsilon: float = 0.001
+    """AdamW's. With the usual 1e-8, it pushes down at full speed every action that the buffer lacks."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,7 @@ class AdversarialOptions:
     """λ, which weighs half the squared norm of each reward's output layer, as in SeqGAN."""
     reward_steps: int = 1
     """Updates of each reward after each update of the generator."""
-    learning_rate: float = 0.001
+    learning_rate: float = 0.0001
     """AdamW's, for those updates."""
 
 
@@ -297,7 +299,7 @@ _RANGES = {
     **dict.fromkeys(("check_every", "rollouts", "window", "memory", "transitions", "updates"), (1, math.inf)),
     **dict.fromkeys(("batch_size", "sequences", "vocab_size"), (2, math.inf)),
     **dict.fromkeys(("min_entropy", "min_distinct", "gamma", "target_rate"), (0, 1)),
-    "alpha": (1e-6, math.inf),
+    **dict.fromkeys(("alpha", "epsilon"), (1e-12, math.inf)),
     "temperature": (0.05, 20),
     "dropout": (0, 0.99),
     "edit_rate": (0.001, 1),

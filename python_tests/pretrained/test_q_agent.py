@@ -31,8 +31,10 @@ def agent(bert):
 def all_q(agent, prefixes):
     """[networks, prefixes, actions] in float64."""
     states, networks = agent.states(prefixes).double(), copy.deepcopy(agent.networks).double()
-    q = torch.stack([net.head(net.features(states)) + net.level(net.features(states)) for net in networks])
-    return q.index_fill(2, torch.tensor(1), -torch.inf), networks
+    logits = torch.stack([net.head(net.features(states)) for net in networks])
+    logits = logits.index_fill(2, torch.tensor(1), -torch.inf)
+    values = torch.stack([net.value(states) for net in networks])
+    return values + agent.temperature * (logits / agent.temperature).log_softmax(2), networks
 
 
 def test_no_future_token_reaches_a_state(agent):
@@ -106,7 +108,7 @@ def test_a_real_encoder_learns_the_language(tmp_path, method):
     schedule = {"steps": 60, "check_every": 30, "learning_rate": 0.01}
     changes = settings(REAL, method, transitions=16) | {"iq": schedule, "mle": schedule}
     texts = [text.replace("<script>", "cow") for text in toy.sentences(200)]
-    toy.train(tmp_path, changes | {"evaluation": {"samples": 8, "temperatures": []}}, texts)
+    toy.train(tmp_path, changes | {"evaluation": {"samples": 20, "temperatures": []}}, texts)
     run = seqirl.load(tmp_path)
     unigram, *_, last = (check["validation_nll"] for check in run.stages[method.lower()].history)
     assert last < unigram - 0.3

@@ -8,7 +8,7 @@ import torch
 from seqirl.config import Config
 from seqirl.data import Corpus, Sequences, load_corpus
 from seqirl.errors import InputError
-from seqirl.experiments.plan import CONSTANT, PAPER, Experiment, Row, iq_rows
+from seqirl.experiments.plan import PAPER, Experiment, Row, adversarial, constant_row, iq_rows
 from seqirl.run.dataset import Dataset
 from seqirl.run.directory import Run
 from seqirl.run.evaluation import Figures
@@ -78,13 +78,13 @@ BBC = Experiment(
     ),
     rows={
         "MLE": Row("table4", {"method": "MLE", "evaluation": {"temperatures": _TEMPERATURES}}, 0.094),
-        "PG_L": Row("table4", {"method": "PG_L", "reward": {"steps": 500}}, 0.123),
+        "PG_L": Row("table4", adversarial("PG_L", {}), 0.123),
         "PG_L_exp": Row("table4", {"method": "PG_L_exp"}, 0.201),
         "PG_S_exp": Row("table4", {"method": "PG_S_exp"}, 0.344),
         "PG_SL_exp_alpha0.3": Row("table4", {"method": "PG_SL_exp", "reward": {"scales": [0.3, 1]}}, 0.240),
         "PG_SL_exp": Row("table4", {"method": "PG_SL_exp"}, 0.272),
         **iq_rows(_PRETRAINING, _TEMPERATURES),
-        "constant": CONSTANT,
+        "constant": constant_row({}),
     },
     load=_load,
     is_published=_is_published,

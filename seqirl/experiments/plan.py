@@ -74,11 +74,11 @@ are spent or its samples fall below the diversity floor, and keeps its last chec
 
 
 def iq_rows(schedule: Changes, temperatures: Sequence[float]) -> dict[str, Row]:
-    """IQ-Learn in place of MLE and on its budget: offline, and with as many of its own samples."""
+    """IQ-Learn in place of MLE and on its budget: offline, and with its own samples mixed in."""
     sweep = {"method": "iq", "evaluation": {"temperatures": temperatures}}
     return {
         name: Row("iq", sweep | {"iq": {**schedule, "agent_share": share}})
-        for name, share in (("iq", 0), ("iq_mixed", 1))
+        for name, share in (("iq", 0), ("iq_mixed", 0.25))
     }
 
 
@@ -87,12 +87,13 @@ def constant(windows: Tensor) -> Tensor:
     return torch.ones(len(windows))
 
 
-CONSTANT = Row(
-    "controls",
-    {
-        "reward": {"windows": []},
-        "custom": {"function": f"{__name__}:constant", "input": "tokens", "window": 1},
-        # The baseline would cancel this reward exactly. Eq. 2 as the paper writes it has none.
-        "policy": {"baseline": False},
-    },
-)
+def adversarial(method: str, policy: Changes) -> Changes:
+    """Without a baseline, as the paper writes Eq. 2."""
+    reward = {"steps": 500, "learning_rate": 0.001}
+    return {"method": method, "reward": reward, "policy": {**policy, "baseline": False}}
+
+
+def constant_row(policy: Changes) -> Row:
+    """The adversarial rows' control. A baseline would cancel its reward exactly."""
+    custom = {"function": f"{__name__}:constant", "input": "tokens", "window": 1}
+    return Row("controls", {**adversarial("PG_S_exp", policy), "reward": {"windows": []}, "custom": custom})

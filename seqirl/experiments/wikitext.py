@@ -146,15 +146,15 @@ WIKITEXT = Experiment(
     quick=_QUICK | {"model": {"hidden_dim": 8}, "replay": {"transitions": 8}},
 )
 
-_BUDGET = {"steps": 100, "check_every": 50, "patience": 0, "keep": "last"}
+_BUDGET = {"steps": 60, "check_every": 30, "patience": 0, "keep": "last"}
 FINETUNE = Experiment(
     name="finetune",
     quality="perplexity",
     diversity="entropy",
     settings=Config().updated(
         {
-            "batch_size": 8,
-            "data": {"format": "lines", "max_length": 192, "overlong": "cut"},
+            "batch_size": 4,
+            "data": {"format": "lines", "max_length": 160, "overlong": "cut"},
             "model": {"pretrained": "distilbert/distilgpt2"},
             "mle": _BUDGET,
             "iq": _BUDGET,
@@ -165,6 +165,7 @@ FINETUNE = Experiment(
         "pretrained": Row("controls", {"method": "MLE"}, fixed={"mle": {"steps": 0}}),
         "MLE": Row("methods", {"method": "MLE"}),
         "iq": Row("methods", {"method": "iq"}),
+        "iq_alpha1": Row("methods", {"method": "iq", "iq": {"alpha": 1}}),
     },
     load=_load,
     is_published=_is_published,

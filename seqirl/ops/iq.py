@@ -8,7 +8,7 @@ from torch import Tensor
 
 from seqirl.ops.checks import as_tokens, can_read, check_finite, check_ids, check_shape
 
-GAMMA, ALPHA = 0.9, 10.0
+GAMMA, ALPHA = 0.9, 100.0
 
 
 def iq_objective(

@@ -18,13 +18,13 @@ from seqirl.pretrained.stepwise import sample_stepwise
 
 
 class QNetwork(nn.Module):
-    """Q(s, ·) is an output layer on one hidden layer, plus a level that all actions share."""
+    """A duelling network: Q(s, ·) is the value V(s), plus advantages whose soft maximum is 0."""
 
     def __init__(self, width: int, hidden_dim: int, vocab_size: int) -> None:
         super().__init__()
         self.trunk, self.head = nn.Linear(width, hidden_dim), nn.Linear(hidden_dim, vocab_size)
-        # IQ-Learn moves a state's level far, which must not take a step of every action's weights.
-        self.level = nn.Linear(hidden_dim, 1)
+        # IQ-Learn moves values far. Done through weights that the policy uses, that would wreck it.
+        self.value = nn.Sequential(nn.Linear(width, hidden_dim), nn.GELU(), nn.Linear(hidden_dim, 1))
 
     def features(self, states: Tensor) -> Tensor:
         return F.gelu(self.trunk(states))
@@ -97,7 +97,7 @@ class QAgent(LanguageModel):
         for network in self.networks:
             hidden = F.dropout(network.features(states), self.dropout, self.training)
             stats = ops.token_stats(hidden, network.head, actions, temperature, excluded_token=self.excluded_token)
-            values.append(temperature * stats.logsumexp + network.level(hidden)[:, 0])
+            values.append(network.value(states)[:, 0])
             qs.append(temperature * stats.log_prob + values[-1])
         return torch.stack(qs), torch.stack(values)
 

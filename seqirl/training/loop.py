@@ -38,6 +38,7 @@ class Stage:
     companions: Sequence[nn.Module] = ()
     """Modules that `update` changes beside `model`. They are saved for resuming, but not kept."""
     companions_learning_rate: float = 0.0
+    epsilon: float = 1e-8
 
 
 def fit(stage: Stage, directory: Path, recipe: dict[str, Any], seed: int, monitor: Monitor) -> None:
@@ -45,7 +46,7 @@ def fit(stage: Stage, directory: Path, recipe: dict[str, Any], seed: int, monito
     model, schedule, path = stage.model, stage.schedule, stage_path(directory, stage.name)
     device = next(model.parameters()).device
     assert schedule.learning_rate is not None
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=schedule.weight_decay, fused=True)
+    optimizer = torch.optim.AdamW(model.parameters(), eps=stage.epsilon, weight_decay=schedule.weight_decay, fused=True)
     for companion in stage.companions:  # One optimiser serves all, since it passes over weights without a gradient.
         optimizer.add_param_group({"params": companion.parameters(), "lr": stage.companions_learning_rate})
     trained = nn.ModuleList([model, *stage.companions])

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,7 @@ from seqirl.training.stages.setting import Setting
 
 Update = Callable[[Optimizer, int], Tensor]
 
-_LEARNING_RATES = {Generator: 0.01, QAgent: 0.001, CausalModel: 1e-4}
+_LEARNING_RATES = {Generator: 0.01, QAgent: 0.0015, CausalModel: 1e-4}
 
 
 def new_generator(setting: Setting) -> LanguageModel:
@@ -49,9 +50,10 @@ def imitation_stage(setting: Setting, generator: LanguageModel) -> Stage:
     if schedule.learning_rate is None:
         schedule = dataclasses.replace(schedule, learning_rate=_LEARNING_RATES[type(generator)])
     steps = setting.steps(schedule)
-    companions: Sequence[nn.Module] = ()
+    extras: dict[str, Any] = {}
     if isinstance(generator, QAgent):
         update, companions = _on_replay(setting, generator, steps)
+        extras = {"companions": companions, "epsilon": config.replay.epsilon}
     else:
         update = _on_rows(setting, generator)
     return Stage(
@@ -62,7 +64,7 @@ def imitation_stage(setting: Setting, generator: LanguageModel) -> Stage:
         update,
         check=lambda: {"validation_nll": metrics.nll(generator, setting.validation)},
         merit=lambda check, first: -check["validation_nll"],
-        companions=companions,
+        **extras,
     )
 
 
@@ -118,9 +120,9 @@ def _new_agent(setting: Setting) -> QAgent:
     options, corpus, temperature = setting.config.model, setting.dataset.corpus, setting.config.replay.temperature
     assert options.encoder
     ids = corpus.tokenizer.vocab_size, corpus.tokenizer.start_token, corpus.tokenizer.end_token
-    agent = QAgent.load(options.encoder, setting.device, options.hidden_dim or 64, *ids, options.dropout)
+    agent = QAgent.load(options.encoder, setting.device, options.hidden_dim or 32, *ids, options.dropout)
     check_positions(agent.encoder.model.config, corpus.length + 2)
-    agent.calibrate(subset(corpus.train, 200).tolist())
+    agent.calibrate(subset(corpus.train, min(200, setting.config.evaluation.samples)).tolist())
     agent.log_temperature.fill_(math.log(temperature))
     for network in agent.networks:
         network.head.weight.zero_()
