@@ -1,7 +1,9 @@
+import io
 import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import toy
@@ -134,3 +136,10 @@ def test_a_closed_pipe_is_quiet():
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_output_is_utf_8_in_any_locale(cli, monkeypatch):
+    Path("lines.txt").write_text("the café sees a dog\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["score", "run", "lines.txt"]) == 0
+    assert "café".encode() in sys.stdout.buffer.getvalue()

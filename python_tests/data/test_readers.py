@@ -140,3 +140,9 @@ def test_bad_paths(tmp_path):
 def test_options_import_nothing_heavy():
     code = "import sys; from seqirl.data import DataOptions; assert not {'torch', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_markdown_fence_is_not_data(tmp_path):
+    (tmp_path / "a.csv").write_text("```csv\nsmiles\nCCO\nC#N\n```\n")
+    texts = read_texts(tmp_path / "a.csv")
+    assert (texts.texts, texts.skipped["skipped_header_rows"]) == (["CCO", "C#N"], 2)

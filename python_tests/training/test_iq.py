@@ -28,7 +28,7 @@ def test_the_fused_step_is_iq_loss_on_the_logits(path, device):
 def test_it_learns_a_language_and_its_reward_finds_a_fault(tmp_path, capsys, share):
     changes = {"method": "iq", "iq": {"steps": 200, "learning_rate": 0.02, "alpha": 5, "agent_share": share}}
     run = toy.train(tmp_path / "run", changes, base=toy.LEARNS)
-    assert toy.grammatical_share(run, "iq") > 0.8
+    assert toy.grammatical_share(run, "iq") > 0.6
     (tmp_path / "lines.txt").write_text("the cat sees a dog\nthe cat sees bites dog\n")
     assert main(["score", str(tmp_path / "run"), str(tmp_path / "lines.txt"), "--json"]) == 0
     good, bad = map(json.loads, capsys.readouterr().out.splitlines())

@@ -97,7 +97,13 @@ def scripted(tmp_path, merits, loss=0.0, **schedule):
         return {"merit": merits[int(model.head.bias.data[0])]}
 
     stage = loop.Stage(
-        "mle", model, Schedule(check_every=1, **schedule), len(merits) - 1, update, check, lambda c, _: c["merit"]
+        "mle",
+        model,
+        Schedule(None, 0.01, check_every=1, **schedule),
+        len(merits) - 1,
+        update,
+        check,
+        lambda c, _: c["merit"],
     )
     loop.fit(stage, tmp_path, {}, 0, Monitor(tmp_path, False, False))
     return int(model.head.bias.data[0]), json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])["step"]

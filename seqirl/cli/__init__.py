@@ -5,6 +5,7 @@ A command is a module here, named in COMMANDS, with `main(arguments)`. It import
 """
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Samples are data, whatever the locale can spell.
     try:
         if command in ("-h", "--help"):
             print(_usage())

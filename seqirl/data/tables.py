@@ -25,10 +25,11 @@ def read_table(text: str, name: str, column: str | None, skipped: Counter[str]) 
     delimiter, header_line, named = _find_header(text, column)
     rows = _parse(text, name, delimiter)
     header = next(row for line, row in rows if line == header_line)
-    body = [(line, row) for line, row in rows if line > header_line and row != header]
+    not_data = (header, ["```"])  # the second closes a table that was copied from Markdown
+    body = [(line, row) for line, row in rows if line > header_line and row not in not_data]
     if not header:
         return None, []
-    skipped["skipped_header_rows"] += sum(1 for line, row in rows if row and (line < header_line or row == header)) - 1
+    skipped["skipped_header_rows"] += sum(bool(row) for _, row in rows) - sum(bool(row) for _, row in body) - 1
     if named and len(header) == 1:  # with a single column, a comma is part of the text
         body = [(line, [delimiter.join(row)]) for line, row in body]
     for line, row in body:

@@ -66,11 +66,12 @@ BBC = Experiment(
             "mle": _PRETRAINING,
             "reward": {"steps": 2_500},
             "policy": {
-                "steps": 80,
+                "steps": 120,
                 "learning_rate": 0.004,
                 "rollouts": 1,
-                "entropy_weight": 0.02,
-                "late_entropy_weight": 0.05,
+                # A tenth of the paper's schedule, which outweighs the rewards: the row paper_entropy shows that.
+                "entropy_weight": 0.002,
+                "late_entropy_weight": 0.005,
                 "min_entropy": 0.25,
                 "min_distinct": 0.5,
             },
@@ -85,6 +86,10 @@ BBC = Experiment(
         "PG_SL_exp": Row("table4", {"method": "PG_SL_exp"}, 0.272),
         **iq_rows(_PRETRAINING, _TEMPERATURES),
         "constant": constant_row({}),
+        "paper_entropy": Row(
+            "controls",
+            {"method": "PG_S_exp", "policy": {"entropy_weight": 0.02, "late_entropy_weight": 0.05, "check_every": 20}},
+        ),
     },
     load=_load,
     is_published=_is_published,

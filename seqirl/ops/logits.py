@@ -81,8 +81,8 @@ def _empty_results(tokens: Tensor, mask: Any, seed: Any, dropout: float, *weight
     cnn = Cnn(*weights)
     batch, windows, features = tokens.shape[0], tokens.shape[1] - cnn.window + 1, cnn.out_weight.shape[1]
     rows, padded = (batch * windows + 63) // 64 * 64, (features + 15) // 16 * 16
-    empty = cnn.embedding.new_empty
-    return empty(batch, windows), empty(rows, padded), empty(rows, padded, dtype=torch.int32), empty(rows, 2 * features)
+    zeros = cnn.embedding.new_zeros  # The kernel writes no padding, and an op's results must be defined throughout.
+    return zeros(batch, windows), zeros(rows, padded), zeros(rows, padded, dtype=torch.int32), zeros(rows, 2 * features)
 
 
 @backend.define(f"_logits({_ARGUMENTS}) -> (Tensor, Tensor, Tensor, Tensor)", _empty_results)
