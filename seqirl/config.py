@@ -159,7 +159,7 @@ class AdversarialOptions:
 class PolicyOptions(Schedule):
     """Policy gradient. The best check has the highest reward, or BLEU, above the diversity floor."""
 
-    steps: int | None = 500
+    steps: int = 500
     """The most updates."""
     learning_rate: float = 0.001
     """AdamW's."""

@@ -143,3 +143,30 @@ def test_output_is_utf_8_in_any_locale(cli, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
     assert main(["score", "run", "lines.txt"]) == 0
     assert "café".encode() in sys.stdout.buffer.getvalue()
+
+
+def test_evaluate_reads_prose_and_tokenized_text_alike(cli):
+    Path("samples.txt").write_text("A man sees a horse.\nA cat sees a dog.\n")
+    Path("train.txt").write_text("a man sees a horse .\na bird sings .\n")
+    assert json.loads(cli("evaluate samples.txt --training train.txt --json"))["rows"][0]["copied"] == 0.5
+
+
+@pytest.mark.parametrize("command", ["inspect", "score run", "evaluate"])
+def test_the_flag_that_an_error_names_works(cli, command):
+    Path("a.csv").write_text("q,a\nthe cat,a dog\nthe fox,a man\n")
+    flag = cli(f"{command} a.csv", status=1).split()[-1]
+    assert cli(f"{command} a.csv {flag} q")
+
+
+def test_another_tool_s_run_is_never_overwritten(cli):
+    Path("other").mkdir()
+    for name in ("run.json", "results.json"):
+        Path("other", name).write_text('{"status": 1}')
+    assert "is not a run" in cli("train oracle --quick --out other --overwrite", status=1)
+    assert Path("other/results.json").exists()
+
+
+def test_resume_refuses_an_edited_config(cli):
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace("hidden_dim = 16", "hidden_dim = 8"))
+    assert "trained with other settings" in cli("train data.txt --out run --resume", status=1)

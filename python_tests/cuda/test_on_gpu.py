@@ -58,6 +58,7 @@ def test_training_steps_do_not_wait_for_the_device():
     def steps():
         return [
             training.mle_step(generator, by_generator, tokens),
+            training.iq_step(generator, by_generator, tokens, agent_rows=3),
             training.reward_step(reward, by_reward, tokens, fakes, 1.0, 1),
             training.policy_gradient_step(generator, by_generator, [reward], 12, 7, entropy_weight=0.1),
         ]

@@ -108,8 +108,8 @@ def test_sentences(expected):
         ("a.zip", "no zip", {}, "cannot read"),
         ("a.npy", "no array", {}, "npy"),
         ("a.txt", "a b", {"column": "x"}, "no columns"),
-        ("a.csv", "q,a\nwhy,so\n", {}, "'q', 'a': choose one with --column"),
-        ("a.csv", "text,smiles\nwater,O\n", {}, "--column"),
+        ("a.csv", "q,a\nwhy,so\n", {}, "'q', 'a': choose one with --data.column"),
+        ("a.csv", "text,smiles\nwater,O\n", {}, "--data.column"),
         ("a.csv", "q,a\nwhy,so\n", {"column": "z"}, "no column 'z'"),
         ("a.csv", "id,text\n1,a, b\n", {}, "line 2 has 3 cells"),
         ("a.csv", 'id,text\n1,a\n2,"b\n3,c\n', {}, "line 3.*quotes"),
@@ -146,3 +146,13 @@ def test_a_markdown_fence_is_not_data(tmp_path):
     (tmp_path / "a.csv").write_text("```csv\nsmiles\nCCO\nC#N\n```\n")
     texts = read_texts(tmp_path / "a.csv")
     assert (texts.texts, texts.skipped["skipped_header_rows"]) == (["CCO", "C#N"], 2)
+
+
+def test_stray_quotes_in_a_tsv_swallow_no_rows(tmp_path):
+    (tmp_path / "a.tsv").write_text('text\tn\n"so he said\t1\nno\t2\nit was 5"\t3\n')
+    assert read_texts(tmp_path / "a.tsv").texts == ['"so he said', "no", 'it was 5"']
+
+
+def test_half_an_emoji_goes(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "fine \\ud83d"}\n')
+    assert read_texts(tmp_path / "a.jsonl").texts == ["fine"]

@@ -65,9 +65,10 @@ def test_centring_removes_each_state_s_level():
     torch.testing.assert_close(shifted, seqirl.iq_loss(logits - logits.mean(2, keepdim=True), tokens, [True, False]))
 
 
-def test_centring_passes_over_tokens_that_are_ruled_out():
+@pytest.mark.parametrize("low", [-math.inf, -1e4, torch.finfo(torch.float32).min])
+def test_centring_passes_over_tokens_that_are_ruled_out(low):
     logits, tokens = torch.randn(2, 4, 9), torch.randint(9, (2, 4))
-    wider = seqirl.iq_loss(F.pad(logits, (0, 2), value=-math.inf), tokens, [True, False], centre=True)
+    wider = seqirl.iq_loss(F.pad(logits, (0, 2), value=low), tokens, [True, False], centre=True)
     torch.testing.assert_close(wider, seqirl.iq_loss(logits, tokens, [True, False], centre=True))
 
 

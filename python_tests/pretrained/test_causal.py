@@ -42,6 +42,13 @@ def test_samples_follow_the_model_after_other_rows_have_ended(generator):
     assert (error.abs() <= 4 * (policy / len(drawn)).sqrt() + 1 / len(drawn)).all()
     assert (tokens[tokens[:, 0] == 2] == 2).all()
     assert (generator.sample(200, 6, ends=False) != 2).all()
+    assert generator.sample(1, 4, prefix=[3, 2, 4]).tolist() == [[3, 2, 2, 2]]
+
+
+def test_a_nan_weight_is_named(generator):
+    generator.model.lm_head.weight.data[5, 0] = torch.nan
+    with pytest.raises(ValueError, match="NaN"):
+        generator.sample(2, 1)
 
 
 def test_the_trainer_gives_one_update_however_it_splits_the_batch(tmp_path, generator):
@@ -80,5 +87,5 @@ def test_the_wrong_kind_of_model_or_too_long_a_row_is_named(tmp_path, bert, gpt)
     with pytest.raises(InputError, match=r"--model\.encoder"):
         toy.train(tmp_path / "a", {"method": "iq", "model": {"pretrained": bert}})
     with pytest.raises(InputError, match=r"--data\.max-length"):
-        toy.train(tmp_path / "a", {"method": "iq", "model": {"pretrained": gpt}}, [*toy.sentences(), "cat " * 70])
+        toy.train(tmp_path / "a", {"method": "iq", "model": {"pretrained": gpt}}, [*toy.sentences(), "cat " * 63])
     assert not (tmp_path / "a").exists()

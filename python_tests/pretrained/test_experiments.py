@@ -40,6 +40,7 @@ def test_the_poster_s_table(wikitext, bert):
     train, test = counts("train"), counts("test")
     nll = -sum(n * math.log(train[word] / train.total()) for word, n in test.items()) / test.total()
     assert rows["BC_T1_M500"]["unigram_perplexity"] == pytest.approx(math.exp(nll), rel=0.01)
+    assert 1 < rows["BC_T1_M500"]["bigram_perplexity"] < 0.8 * math.exp(nll)
 
 
 def test_fine_tuning(wikitext, gpt):

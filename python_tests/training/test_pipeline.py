@@ -121,3 +121,19 @@ def test_tensorboard_holds_what_the_json_lines_do(tmp_path):
     scalars = events.EventAccumulator(str(tmp_path / "tensorboard" / "mle")).Reload().Scalars("validation_nll")
     assert [event.step for event in scalars] == [line["step"] for line in lines] == [0, 4, 8]
     assert [event.value for event in scalars] == pytest.approx([line["validation_nll"] for line in lines])
+
+
+def test_reuse_never_takes_a_policy_that_another_function_trained(tmp_path):
+    first = toy.train(tmp_path / "a", rewards=[lambda texts: [text.count("cat") for text in texts]])
+    other = toy.train(
+        tmp_path / "b", rewards=[lambda texts: [text.count("dog") for text in texts]], reuse=first.directory
+    )
+    assert not torch.equal(first.generator.head.weight, other.generator.head.weight)
+
+
+def test_reuse_takes_the_stages_but_not_the_method_s_windows(tmp_path):
+    first = toy.train(tmp_path / "a", {"reward": {"windows": [3]}})
+    changes = {"method": "PG_S_exp", "policy": toy.TINY["policy"]}
+    other = seqirl.train(toy.sentences(), tmp_path / "b", changes, reuse=first.directory, progress=False)
+    assert [reward.window for reward in other.rewards] == [4]
+    assert toy.stage_bytes(other.directory)["mle.safetensors"] == toy.stage_bytes(first.directory)["mle.safetensors"]

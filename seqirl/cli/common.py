@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import tyro
 from rich import box
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from seqirl.run.directory import Run
 
 Arguments = TypeVar("Arguments")
+Column = Annotated[str | None, tyro.conf.arg(aliases=["--data.column"])]  # as the readers' messages spell it
 
 
 def parse(kind: type[Arguments], arguments: Sequence[str], default: Arguments | None = None) -> Arguments:
@@ -68,6 +69,8 @@ def encode_texts(run: "Run", texts: "Texts") -> list[list[int]]:
                 raise InputError(f"{len(rows[-1])} tokens are fewer than the reward's window of {shortest}")
         except InputError as error:
             raise InputError(f"{texts.where(i)}: {error}") from None
+    if unknown := sum(token == run.tokenizer.unknown_token for row in rows for token in row):
+        print(f"seqirl: tokens of {texts.name} that the run reads as unknown: {unknown:,}", file=sys.stderr)
     return rows
 
 

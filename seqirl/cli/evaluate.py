@@ -1,10 +1,11 @@
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
-from seqirl.cli.common import encode_texts, open_run, parse, print_json, print_table, read_samples
+from seqirl.cli.common import Column, encode_texts, open_run, parse, print_json, print_table, read_samples
 from seqirl.data.options import DataOptions
 from seqirl.errors import InputError
 
@@ -28,7 +29,9 @@ class Evaluate:
     training: Path | None = None
     """With a file: the training data, for the share copied."""
     tokenizer: str = "auto"
-    """With a file: as for `train`, but auto cuts text at its spaces, as published BLEU figures do."""
+    """With a file: as for `train`, but auto cuts ready-tokenized text at its spaces, as published figures do."""
+    column: Column = None
+    """The column of a table, where it is ambiguous."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print every figure as JSON."""
     device: str = "auto"
@@ -57,7 +60,7 @@ def _of_run(options: Evaluate) -> list[dict[str, Any]]:
     run = open_run(options.path, options.device)
     if options.samples is None:
         return evaluate(run, options.number, [options.temperature], options.seed)
-    rows = encode_texts(run, read_samples(options.samples))
+    rows = encode_texts(run, read_samples(options.samples, options.column))
     evaluator = Evaluator(run, max(2, len(rows)))
     return [{"name": options.samples.name} | evaluator.rows(rows), evaluator.real()]
 
@@ -69,13 +72,22 @@ def _of_file(options: Evaluate) -> list[dict[str, Any]]:
     if options.samples is not None:
         raise InputError(f"--samples goes with a run directory, which {options.path} is not")
     paths = options.path, options.references, options.training
-    texts = [None if path is None else read_samples(path) for path in paths]
+    texts = [
+        None if path is None else read_samples(path, options.column if path.suffix == options.path.suffix else None)
+        for path in paths
+    ]
     guide = next(text for text in reversed(texts) if text)  # Real data tells best which tokenizer suits.
     splitter = choose_splitter(options.tokenizer, DataOptions().lowercase, guide.texts, guide.column)
-    split = str.split if options.tokenizer == "auto" and splitter.kind == "word" else splitter.split
+    ready = options.tokenizer == "auto" and splitter.kind == "word" and not any(_is_prose(t.texts) for t in texts if t)
+    split = str.split if ready else splitter.split
     samples, references, training = ([split(line) for line in text.texts] if text else None for text in texts)
     assert samples
     rows = [{"name": options.path.name} | sample_figures(samples, references, training)]
     if references:
         rows.append(real_figures(len(samples), references, training))
     return rows
+
+
+def _is_prose(lines: list[str]) -> bool:
+    """Whether most lines have punctuation on the end of a word, which tokenized text would set apart."""
+    return 2 * sum(bool(re.search(r"\w[.,!?](\s|$)", line)) for line in lines) > len(lines)

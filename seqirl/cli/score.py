@@ -6,7 +6,7 @@ from typing import Annotated
 
 import tyro
 
-from seqirl.cli.common import encode_texts, open_run, parse, read_samples
+from seqirl.cli.common import Column, encode_texts, open_run, parse, read_samples
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Score:
     """The run directory."""
     file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE")]
     """One sequence a line, or any other format that `train` reads. Blank lines are skipped."""
-    column: str | None = None
+    column: Column = None
     """The column of a table, where it is ambiguous."""
     threshold: float | None = None
     """Show spans that score below this. Unset: 0.5, or for IQ-Learn every token."""

@@ -109,7 +109,7 @@ def _split(splits: dict[str, Sequences], source: str, share: float, seed: int, c
     in_train = np.ones(len(groups), dtype=bool)
     if "validation" not in splits:
         if len(groups) < 2:
-            raise InputError(f"{source} is too small to split: it needs two different sequences, or --validation")
+            raise InputError(f"{source} is too small to split: it needs two different sequences, or --data.validation")
         in_train[_hold_out(np.bincount(group_of_row), share, seed)] = False
     for name in splits.keys() - {"train"}:
         shared = [groups[key] for key in splits[name].row_keys() if key in groups]

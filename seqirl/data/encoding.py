@@ -94,7 +94,7 @@ def _split(
             if overlong == "error":
                 raise InputError(
                     f"{source.where(index)} has {length} tokens{', with its end token' * ends}, past the limit of "
-                    f"{limit}: raise --max-length, or set --overlong to skip or cut"
+                    f"{limit}: raise --data.max-length, or set --data.overlong to skip or cut"
                 )
             if overlong == "skip":
                 counts["skipped_too_long"] += 1
@@ -105,7 +105,9 @@ def _split(
         tokens.extend(map(seen.__getitem__, pieces))
         lengths.append(len(pieces))
     if not lengths:
-        raise InputError(f"{source.name} has no sequence of 1 to {limit} tokens: see --max-length and --overlong")
+        raise InputError(
+            f"{source.name} has no sequence of 1 to {limit} tokens: see --data.max-length and --data.overlong"
+        )
     # A cut row fills the limit and gets no end token, since its text did not end there.
     return _Rows(np.asarray(tokens), np.asarray(lengths), (np.asarray(lengths) < limit) & ends)
 
@@ -116,7 +118,9 @@ def _keep_ids(pieces: list[str], ends: bool, cap: int) -> tuple[Tokenizer, list[
             raise InputError(f"token ids are whole numbers from 0, and the data holds {piece!r:.40}")
     ids = [int(piece) for piece in pieces]
     if max(ids) + 1 + 2 * ends > cap:
-        raise InputError(f"token id {max(ids)} takes the vocabulary past its limit of {cap}: raise --max-vocabulary")
+        raise InputError(
+            f"token id {max(ids)} takes the vocabulary past its limit of {cap}: raise --data.max-vocabulary"
+        )
     return Tokenizer.for_ids(max(ids) + 1, ends), [*ids]
 
 

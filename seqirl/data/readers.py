@@ -110,7 +110,9 @@ def _read_collection(name: str, entries: dict[str, Any], options: DataOptions) -
         format = max(by_format, key=lambda f: len(by_format[f]))
         stems = {PurePath(file).stem.lower() for file in by_format[format]}
         if "train" in stems and stems & {"test", "valid", "validation", "val", "dev"}:
-            raise InputError(f"{name} holds ready-made splits: give its train file, and --validation or --test")
+            raise InputError(
+                f"{name} holds ready-made splits: give its train file, and --data.validation or --data.test"
+            )
     kind = "documents" if format in ("lines", "bbc") else format
     chosen = by_format[kind]
     if format == "bbc":
@@ -127,7 +129,9 @@ def _read_collection(name: str, entries: dict[str, Any], options: DataOptions) -
 
 def _read_file(texts: Texts, name: str, data: bytes, options: DataOptions) -> None:
     if options.column is not None and texts.format not in ("csv", "tsv", "jsonl"):
-        raise InputError(f"{name} is read as {texts.format}, which has no columns: set --format, or drop --column")
+        raise InputError(
+            f"{name} is read as {texts.format}, which has no columns: set --data.format, or drop --data.column"
+        )
     if texts.format == "npy":
         texts.extend(name, enumerate(_rows_as_text(_load_array(data, name), name), 1))
         return

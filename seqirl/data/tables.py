@@ -36,7 +36,7 @@ def read_table(text: str, name: str, column: str | None, skipped: Counter[str]) 
         if len(row) > len(header):
             raise InputError(
                 f"{name}, line {line} has {len(row)} cells under a header of {len(header)}: "
-                f"quote text that holds {delimiter!r}, or name the column with --column"
+                f"quote text that holds {delimiter!r}, or name the column with --data.column"
             )
     index = _choose_column(header, [row for _, row in body], name, column)
     return _key(header[index]), [(line, row[index] if index < len(row) else "") for line, row in body]
@@ -98,7 +98,10 @@ def _rows(text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[int, list
 def _parse(text: str, name: str, delimiter: str) -> list[tuple[int, list[str]]]:
     try:
         # Strict, or one unclosed quote would swallow the rest of the file.
-        return list(_rows(text, delimiter, strict=True))
+        rows = list(_rows(text, delimiter, strict=True))
+        if delimiter == "\t" and any("\t" in cell and "\n" in cell for _, row in rows for cell in row):
+            raise csv.Error("two stray quotes enclose whole rows")
+        return rows
     except csv.Error as error:
         if delimiter != "\t":
             raise InputError(f"{name}, {error}: check the quotes in that row") from None
@@ -128,5 +131,5 @@ def _choose_column(header: Sequence[str], rows: Sequence[Sequence[str]], name: s
         return found[0]
     columns = f"{', '.join(map(repr, header)):.200}"
     if column is None:
-        raise InputError(f"{name} has the columns {columns}: choose one with --column")
+        raise InputError(f"{name} has the columns {columns}: choose one with --data.column")
     raise InputError(f"{name} has {'more than one' if found else 'no'} column {column!r}, among {columns}")

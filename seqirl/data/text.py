@@ -8,7 +8,7 @@ import charset_normalizer
 from seqirl.errors import InputError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
-_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\ufeff\u200b\u00ad]")  # terminal colours first
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\ufeff\u200b\u00ad\ud800-\udfff]")  # terminal colours first
 _ODD_SPACE = re.compile(r"[^\S \t]")
 
 

@@ -1,7 +1,9 @@
 """IQ-Learn on WikiText-2: the poster's table, and the fine-tuning that it names as its next step."""
 
 import dataclasses
+import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -75,7 +77,27 @@ def _perplexities(run: Run) -> Figures:
 
 
 def _measure_agent(run: Run) -> Figures:
-    return _perplexities(run) | {"free_samples": run.sample(2), "final_temperature": run.generator.temperature}
+    (stage,) = run.stages.values()
+    bigram = _bigram_perplexity(run.dataset.corpus, stage.history[-1]["step"])
+    own = {"free_samples": run.sample(2), "final_temperature": run.generator.temperature}
+    return _perplexities(run) | own | {"bigram_perplexity": bigram}
+
+
+def _bigram_perplexity(corpus: Corpus, episodes: int) -> float:
+    """Witten-Bell, from as many training rows as an agent sees, and backed off to the unigram that it starts as."""
+    assert corpus.test is not None
+    counts = corpus.train.token_counts().double() + 0.5
+    unigram, start = (counts / counts.sum()).tolist(), corpus.tokenizer.start_token
+    seen, test = (
+        [pair for row in rows.tolist() for pair in itertools.pairwise([start, *row])]
+        for rows in (subset(corpus.train, episodes), corpus.test)
+    )
+    pairs, totals = Counter(seen), Counter(a for a, _ in seen)
+    kinds = Counter(a for a, _ in pairs)
+    chances = [
+        (pairs[a, b] + kinds[a] * unigram[b]) / (totals[a] + kinds[a]) if totals[a] else unigram[b] for a, b in test
+    ]
+    return math.exp(-sum(map(math.log, chances)) / len(chances))
 
 
 def _measure_long_samples(run: Run) -> Figures:

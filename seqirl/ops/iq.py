@@ -9,6 +9,7 @@ from torch import Tensor
 from seqirl.ops.checks import as_tokens, can_read, check_finite, check_ids, check_shape
 
 GAMMA, ALPHA = 0.9, 100.0
+_RULED_OUT = 1_000  # A logit this far below the logsumexp stands for minus infinity.
 
 
 def iq_objective(
@@ -45,7 +46,7 @@ def iq_loss(
     a cut by length; for packed rows, give a flag for each token. Masked positions may hold any id and any logits.
     `centre` subtracts each position's mean logit, which a pretrained model leaves arbitrary.
     """
-    tokens = as_tokens(tokens, logits.device)
+    tokens = as_tokens(tokens, logits.device).to(logits.device)
     check_shape("logits", logits, *tokens.shape, logits.shape[-1])
     if not (0 <= gamma <= 1 and alpha > 0):
         raise ValueError(f"gamma must be from 0 to 1 and alpha above 0, got {gamma} and {alpha}")
@@ -67,7 +68,7 @@ def iq_loss(
 
     q, value = logits.gather(2, tokens[..., None])[..., 0], logits.logsumexp(2)
     if centre:
-        possible = logits > -torch.inf
+        possible = logits > value[..., None] - _RULED_OUT
         mean = logits.where(possible, 0).sum(2) / possible.sum(2)
         q, value = q - mean, value - mean
     check_finite("the logits", value)

@@ -68,7 +68,8 @@ class CausalModel(LanguageModel):
         """Centred: pre-training leaves each state's mean logit arbitrary, and far from 0."""
         hidden, head, mask = self.hidden(tokens), self.output_layer, self.mask(tokens)
         stats = self.stats_from(hidden, tokens)
-        value = stats.logsumexp - (hidden @ head.weight.mean(0) + head_bias(head, None).mean()) * mask
+        mean = (hidden * head.weight.mean(0)).sum(2) + head_bias(head, None).mean()  # Autocast would round a product.
+        value = stats.logsumexp - mean * mask
         return stats.log_prob + value, value
 
     def sample(self, n: int, length: int, temperature: float = 1.0, prefix: Any = None, ends: bool = True) -> Tensor:

@@ -52,6 +52,7 @@ def describe_data(summary: Mapping[str, Any]) -> str:
     counts = [
         f"{key.replace('_', ' ')} {count:,}" for key, count in summary.items() if key.startswith(notable) and count
     ]
+    counts += [f"files read as {name} {n:,}" for name, n in summary.get("encodings", {}).items() if name == "cp1252"]
     return "\n".join(lines + [f"Counted: {', '.join(counts)}"] * bool(counts))
 
 

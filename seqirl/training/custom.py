@@ -72,9 +72,10 @@ def _import(name: str) -> Callable[[Any], Any]:
     module, _, attribute = name.rpartition(":")
     if not module or not attribute or (module.startswith(".") and not module.endswith(".py")):
         raise InputError(f"custom.function must be module:function or file.py:function, not {name!r}")
-    # As under `python -m`, modules in the working directory can be found.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    # As under Python's own command line, modules beside a file, or else in the working directory, can be found.
+    home = str(Path(module).resolve().parent if module.endswith(".py") else Path.cwd())
+    if home not in sys.path:
+        sys.path.append(home)
     try:
         names = runpy.run_path(module) if module.endswith(".py") else vars(importlib.import_module(module))
     except (ImportError, OSError, SyntaxError) as error:

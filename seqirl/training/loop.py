@@ -68,6 +68,8 @@ def fit(stage: Stage, directory: Path, recipe: dict[str, Any], seed: int, monito
         if not path.exists():
             return check_and_save(StageFile(describe(model), {}, recipe, seed, finished=False), 0, None)
         state = StageFile.read(path)
+        if (state.recipe, state.seed) != (recipe, seed):
+            raise InputError(f"{path} was trained with other settings: to change one, train a new run with --reuse")
         monitor.restore(state.history)
         return state
 

@@ -78,6 +78,8 @@ def train(
         workspace.create(out, name, dataset, config, own)
         monitor.note(describe_data(dataset.corpus.summary()))
         wanted = workspace.recipes(config, dataset.fingerprint, own)
+        if own:  # A name says too little about a function to trust what it trained.
+            del wanted["policy"]
         for path in earlier:
             if copied := workspace.copy_stages(path, out, wanted, config.seed):
                 monitor.note(f"Reused from {path}: {', '.join(copied)}")

@@ -52,10 +52,10 @@ class Online(nn.Module):
 
 
 def cloning_step(agent: QAgent, optimizer: Optimizer, expert: Transitions) -> Tensor:
-    """One update of both networks on the NLL of the expert's actions."""
+    """One update of both networks on the NLL of the expert's actions, times T as in IQ-Learn's objective."""
     q, value = agent.train().each_q_and_value(agent.states(expert.prefixes), expert.actions)
     agent.eval()
-    return descend(optimizer, gather((value - q).t()).mean() / agent.temperature)
+    return descend(optimizer, gather((value - q).t()).mean())
 
 
 def online_iq_step(

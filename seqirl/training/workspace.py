@@ -35,7 +35,9 @@ def starting_config(out: Path, resume: bool, reuse: Path | None) -> Config:
         return saved_config(out)
     if reuse is not None:
         earlier = saved_config(reuse)
-        return Config(**{name: getattr(earlier, name) for name in _INHERITED})
+        inherited = Config(**{name: getattr(earlier, name) for name in _INHERITED})
+        of_the_method = dict.fromkeys(("windows", "scales", "taus"))
+        return inherited.updated({"reward": of_the_method, "evaluation": {"samples": earlier.evaluation.samples}})
     return Config()
 
 
@@ -59,8 +61,9 @@ def recipes(config: Config, fingerprint: str, own: Sequence[UserReward]) -> dict
 
 def refuse_to_overwrite(out: Path, resume: bool, overwrite: bool) -> None:
     if resume and overwrite:
-        raise InputError("--resume and --overwrite exclude each other")
-    if (out / run.MANIFEST).exists():
+        raise InputError("--resume and --overwrite exclude each other: to continue a run, drop --overwrite")
+    # Other tools write a run.json too.
+    if (out / run.MANIFEST).exists() and b'"tokenizer_sha256"' in (out / run.MANIFEST).read_bytes():
         if resume:
             run.read_manifest(out)
         elif not overwrite:

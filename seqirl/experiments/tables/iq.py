@@ -12,13 +12,15 @@ _BESIDE = ("perplexity", "bleu_4", "entropy", "distinct", "self_bleu_4", "copied
 
 
 def wikitext(study: Study) -> Iterator[Table]:
-    lines = [["Temperature", "Memory", "BC, poster", "BC", "IQ-Learn, poster", "IQ-Learn", "Unigram"]]
-    unigram = f"{study.row(study.names()[0])[0]['unigram_perplexity']:,.0f}"
+    lines = [["Temperature", "Memory", "BC, poster", "BC", "IQ-Learn, poster", "IQ-Learn", "Unigram", "Bigram"]]
+    counts = [f"{study.row(study.names()[0])[0][f'{order}_perplexity']:,.1f}" for order in ("unigram", "bigram")]
     for (temperature, memory), published in POSTER.items():
         line = [str(temperature), f"{memory:,}"]
         for method, figure in zip(("BC", "IQ"), published, strict=True):
-            line += [f"{figure:,}", *cells(study.row(row_name(method, temperature, memory)), "perplexity")]
-        lines.append([*line, unigram])
+            rows = study.row(row_name(method, temperature, memory))
+            untrained = " (untrained)" * any(row["kept_step"] == 0 for row in rows)
+            line += [f"{figure:,}", cells(rows, "perplexity")[0] + untrained]
+        lines.append(line + counts)
     yield Table("The poster's table: test perplexity", lines)
     yield _every_row(study)
     samples = [[name, study.row(name)[0]["free_samples"][0]] for name in study.names()]

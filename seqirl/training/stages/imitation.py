@@ -38,7 +38,8 @@ def new_generator(setting: Setting) -> LanguageModel:
             generator = CausalModel.load(
                 options.pretrained, tokenizer.vocab_size, tokenizer.start_token, tokenizer.end_token
             )
-            check_positions(generator.model.config, setting.dataset.corpus.length)
+            # The recovered reward of a cut row's last token needs one state more.
+            check_positions(generator.model.config, setting.dataset.corpus.length + (setting.config.method == "iq"))
         else:
             generator = _new_agent(setting) if options.encoder else _new_lstm(setting)
     return generator.to(setting.device).eval()
