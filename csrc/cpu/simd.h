@@ -136,7 +136,9 @@ SEQIRL_INLINE Vec sum_each(Vec (&v)[kLanes]) {
 
 template <int Run = kLanes / 2, class V, class Combine>
 SEQIRL_INLINE auto reduce(V v, Combine combine) -> std::decay_t<decltype(v[0])> {
-  v = combine(v, (V)interleave<Run, 1>((Vec)v, (Vec)v, LaneNumbers{}));
+  // Every lane gets a true part of the result: one that met itself could overflow as an integer.
+  const Vec lanes = (Vec)v;
+  v = combine((V)interleave<Run, 0>(lanes, lanes, LaneNumbers{}), (V)interleave<Run, 1>(lanes, lanes, LaneNumbers{}));
   if constexpr (Run > 1) return reduce<Run / 2>(v, combine);
   return v[0];
 }
