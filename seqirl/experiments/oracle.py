@@ -5,7 +5,7 @@ from pathlib import Path
 from seqirl import metrics, ops
 from seqirl.config import Config
 from seqirl.errors import InputError
-from seqirl.experiments.plan import PAPER, Experiment, Row, adversarial, constant_row, iq_rows
+from seqirl.experiments.plan import PAPER, Changes, Experiment, Row, adversarial, constant_row, iq_rows
 from seqirl.run.dataset import Dataset
 from seqirl.run.directory import Run
 from seqirl.run.evaluation import Figures, subset
@@ -16,6 +16,8 @@ _PUBLISHED = "8e8a601896ea08854f31c9462259ec03a8d3f2774305bbc9597cb71a7353a822"
 _PRETRAINING = {"steps": 5_000, "check_every": 1_000}
 _TEMPERATURES = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.2]
 _SEQGAN = {"steps": 120, "learning_rate": 0.01}
+_SHORT = {"method": "PG_S_exp", "policy": {"learning_rate": 0.0015}}
+_LONG = {"method": "PG_L_exp"}
 _WRONG = 4  # Table 2 changes y5.
 
 TABLE_2 = {
@@ -55,8 +57,8 @@ def _measure(run: Run) -> Figures:
     return figures
 
 
-def _tau(method: str, tau: float, paper: float) -> tuple[str, Row]:
-    return f"{method}_tau{tau:g}", Row("table3", {"method": method, "reward": {"taus": [tau]}}, paper)
+def _tau(row: Changes, tau: float, paper: float) -> tuple[str, Row]:
+    return f"{row['method']}_tau{tau:g}", Row("table3", {**row, "reward": {"taus": [tau]}}, paper)
 
 
 ORACLE = Experiment(
@@ -81,13 +83,13 @@ ORACLE = Experiment(
         "PG_L": Row("table1", adversarial("PG_L", _SEQGAN), 8.61),
         "PG_S": Row("table1", adversarial("PG_S", _SEQGAN), 8.33),
         "PG_SL": Row("table1", adversarial("PG_SL", _SEQGAN), 8.58),
-        "PG_L_exp": Row("table1", {"method": "PG_L_exp"}, 7.50),
-        "PG_S_exp": Row("table1", {"method": "PG_S_exp"}, 6.01),
+        "PG_L_exp": Row("table1", _LONG, 7.50),
+        "PG_S_exp": Row("table1", _SHORT, 6.01),
         "PG_SL_exp": Row("table1", {"method": "PG_SL_exp"}, 6.69),
         **iq_rows(_PRETRAINING, _TEMPERATURES),
         "constant": constant_row(_SEQGAN),
-        **dict(_tau("PG_S_exp", *pair) for pair in [(0.3, 6.55), (1.0, 6.59)]),
-        **dict(_tau("PG_L_exp", *pair) for pair in [(0.01, 7.99), (1.0, 7.85), (2.0, 7.75)]),
+        **dict(_tau(_SHORT, *pair) for pair in [(0.3, 6.55), (1.0, 6.59)]),
+        **dict(_tau(_LONG, *pair) for pair in [(0.01, 7.99), (1.0, 7.85), (2.0, 7.75)]),
     },
     load=_load,
     is_published=_is_published,
