@@ -107,10 +107,8 @@ def _measure_long_samples(run: Run) -> Figures:
     longest = corpus.test.lengths.topk(max(2, len(corpus.test) // 10))
     real = corpus.test.padded(longest.indices.sort().values, int(longest.values.min()))
     prompts, training = real[:, :_PROMPT].to(run.device), token_lists(corpus.train, None)
-    sets = {f"{t:g}": generator.sample(len(real), real.shape[1], t, prompts, ends=False) for t in _TEMPERATURES} | {
-        REAL: real
-    }
-    long = {name: _decay(rows.tolist(), training) for name, rows in sets.items()}
+    sets = {f"{t:g}": generator.sample(len(real), real.shape[1], t, prompts, ends=False) for t in _TEMPERATURES}
+    long = {name: _decay(rows.tolist(), training) for name, rows in (sets | {REAL: real}).items()}
     samples = {name: run.tokenizer.decode(rows[0, :60]) for name, rows in sets.items()}
     return _perplexities(run) | {"long": long, "long_shape": list(real.shape), "long_samples": samples}
 
