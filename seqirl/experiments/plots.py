@@ -28,7 +28,7 @@ def _tradeoff(study: Study) -> str:
     """Every method with its spread over the seeds. A line joins one row's temperatures."""
     x, y = study.experiment.diversity, study.experiment.quality
     with matplotlib.rc_context(STYLE):
-        figure, axes = new_axes(7.2, 4.6)
+        figure, axes = new_axes(8.6, 4.6)
         for i, name in enumerate(study.names()):
             sweep = study.sweep(name)
             points = [np.array([[figures[x], figures[y]] for figures in seeds]) for seeds in sweep.values()]
@@ -47,7 +47,7 @@ def _tradeoff(study: Study) -> str:
         real = study.seeds[0]["real"]
         axes.plot(real[x], real[y], "k*", markersize=12, label=REAL)
         axes.set(xlabel=LINES[x].label, ylabel=LINES[y].label)
-        axes.legend(frameon=False, fontsize=8, ncols=2)
+        figure.legend(loc="outside right center", frameon=False, fontsize=8)
         return svg(figure)
 
 
@@ -73,7 +73,7 @@ def _training(study: Study) -> str:
 def _perplexity(study: Study) -> str:
     """From the first seed. Behavioural cloning is dashed, in the colour of IQ-Learn's row with its settings."""
     with matplotlib.rc_context(STYLE):
-        figure, axes = new_axes(7.2, 4.2)
+        figure, axes = new_axes(8.6, 4.2)
         colours: dict[str, str] = {}
         for name in study.names():
             figures = study.row(name)[0]
@@ -81,7 +81,7 @@ def _perplexity(study: Study) -> str:
             style = {"color": colour, "linestyle": "--" if name.startswith("BC") else "-", "label": name}
             _curve(axes, figures, np.exp(figures["curves"]["validation_nll"]), **style)
         axes.set(xlabel="step", ylabel=LINES["perplexity"].label)
-        axes.legend(frameon=False, fontsize=8, ncols=2)
+        figure.legend(loc="outside right center", frameon=False, fontsize=8)
         return svg(figure)
 
 
