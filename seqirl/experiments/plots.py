@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from seqirl.experiments.study import Study
 from seqirl.run.evaluation import REAL, Figures
-from seqirl.run.plots import STYLE, new_axes, svg
+from seqirl.run.plots import STYLE, svg
 from seqirl.run.tables import LINES
 
 _MARKERS = "os^Dv<>P"
@@ -28,7 +28,8 @@ def _tradeoff(study: Study) -> str:
     """Every method with its spread over the seeds. A line joins one row's temperatures."""
     x, y = study.experiment.diversity, study.experiment.quality
     with matplotlib.rc_context(STYLE):
-        figure, axes = new_axes(8.6, 4.6)
+        figure = Figure(figsize=(8.6, 4.6), layout="constrained")
+        axes = figure.subplots()
         for i, name in enumerate(study.names()):
             sweep = study.sweep(name)
             points = [np.array([[figures[x], figures[y]] for figures in seeds]) for seeds in sweep.values()]
@@ -73,7 +74,8 @@ def _training(study: Study) -> str:
 def _perplexity(study: Study) -> str:
     """From the first seed. Behavioural cloning is dashed, in the colour of IQ-Learn's row with its settings."""
     with matplotlib.rc_context(STYLE):
-        figure, axes = new_axes(8.6, 4.2)
+        figure = Figure(figsize=(8.6, 4.2), layout="constrained")
+        axes = figure.subplots()
         colours: dict[str, str] = {}
         for name in study.names():
             figures = study.row(name)[0]
