@@ -62,11 +62,11 @@ def recipes(config: Config, fingerprint: str, own: Sequence[UserReward]) -> dict
 def refuse_to_overwrite(out: Path, resume: bool, overwrite: bool) -> None:
     if resume and overwrite:
         raise InputError("--resume and --overwrite exclude each other: to continue a run, drop --overwrite")
-    # Other tools write a run.json too.
-    if (out / run.MANIFEST).exists() and b'"tokenizer_sha256"' in (out / run.MANIFEST).read_bytes():
-        if resume:
-            run.read_manifest(out)
-        elif not overwrite:
+    manifest = out / run.MANIFEST
+    if resume and manifest.exists():
+        run.read_manifest(out)
+    elif manifest.exists() and b'"tokenizer_sha256"' in manifest.read_bytes():  # Other tools write a run.json too.
+        if not overwrite:
             raise InputError(f"{out} already holds a run: add --resume to continue it, or --overwrite to replace it")
     elif out.exists() and (not out.is_dir() or any(path.suffix != PARTIAL for path in out.iterdir())):
         raise InputError(f"{out} exists and is not a run: choose a new or empty directory")
