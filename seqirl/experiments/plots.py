@@ -29,7 +29,7 @@ def _tradeoff(study: Study) -> str:
     x, y = study.experiment.diversity, study.experiment.quality
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(8.6, 4.6), layout="constrained")
-        axes = figure.subplots()
+        axes: Any = figure.subplots()
         for i, name in enumerate(study.names()):
             sweep = study.sweep(name)
             points = [np.array([[figures[x], figures[y]] for figures in seeds]) for seeds in sweep.values()]
@@ -75,7 +75,7 @@ def _perplexity(study: Study) -> str:
     """From the first seed. Behavioural cloning is dashed, in the colour of IQ-Learn's row with its settings."""
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(8.6, 4.2), layout="constrained")
-        axes = figure.subplots()
+        axes: Any = figure.subplots()
         colours: dict[str, str] = {}
         for name in study.names():
             figures = study.row(name)[0]
