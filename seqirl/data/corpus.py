@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from seqirl.data.encoding import encode, length_limit
 from seqirl.data.options import DataOptions
@@ -45,6 +46,10 @@ class Corpus:
     def length(self) -> int:
         """The longest row of any split, end token included."""
         return int(self._lengths().max())
+
+    def smoothed_counts(self) -> Tensor:
+        """Each token's training count plus a half, as a token may occur only outside that split."""
+        return self.train.token_counts().double() + 0.5
 
     def summary(self) -> dict[str, Any]:
         """What was read, how, and all that was skipped, cut or made unknown, as JSON values."""

@@ -67,7 +67,7 @@ def _perplexities(run: Run) -> Figures:
     """Of the run, and of the training split's token counts alone, on the same test tokens."""
     corpus = run.dataset.corpus
     assert corpus.test is not None
-    counts, test = corpus.train.token_counts().double() + 0.5, corpus.test.token_counts()
+    counts, test = corpus.smoothed_counts(), corpus.test.token_counts()
     own = next(row for row in run.results if row.get("temperature") == 1)
     return {
         "perplexity": math.exp(own["held_out_nll"]),
@@ -86,7 +86,7 @@ def _measure_agent(run: Run) -> Figures:
 def _bigram_perplexity(corpus: Corpus, episodes: int) -> float:
     """Witten-Bell, from as many training rows as an agent sees, and backed off to the unigram that it starts as."""
     assert corpus.test is not None
-    counts = corpus.train.token_counts().double() + 0.5
+    counts = corpus.smoothed_counts()
     unigram, start = (counts / counts.sum()).tolist(), corpus.tokenizer.start_token
     seen, test = (
         [pair for row in rows.tolist() for pair in itertools.pairwise([start, *row])]

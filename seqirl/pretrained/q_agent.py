@@ -91,15 +91,19 @@ class QAgent(LanguageModel):
         """[prefixes, width]"""
         return (self._encode(prefixes) - self.mean) @ self.whitening
 
+    def each_value(self, states: Tensor) -> Tensor:
+        """V(s), [networks, states]. It needs no pass over the actions."""
+        return torch.stack([network.value(states)[:, 0] for network in self.networks])
+
     def each_q_and_value(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Q(s, a) and V(s) = T logsumexp(Q(s, ·) / T), each [networks, transitions]."""
-        temperature, qs, values = self.temperature, [], []
+        temperature, advantages = self.temperature, []
         for network in self.networks:
             hidden = F.dropout(network.features(states), self.dropout, self.training)
             stats = ops.token_stats(hidden, network.head, actions, temperature, excluded_token=self.excluded_token)
-            values.append(network.value(states)[:, 0])
-            qs.append(temperature * stats.log_prob + values[-1])
-        return torch.stack(qs), torch.stack(values)
+            advantages.append(temperature * stats.log_prob)
+        values = self.each_value(states)
+        return torch.stack(advantages) + values, values
 
     def q_and_value(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         mask = self.mask(tokens)

@@ -73,7 +73,7 @@ def online_iq_step(
     states, goes_on = agent.states(prefixes), actions != agent.end_token
     with torch.no_grad():
         following = [[*prefix, a] for prefix, a in zip(prefixes, actions.tolist(), strict=True) if a != agent.end_token]
-        next_value = target.each_q_and_value(agent.states(following), actions[goes_on])[1].amin(0)
+        next_value = target.each_value(agent.states(following)).amin(0)
         y = gamma * states.new_zeros(len(states)).masked_scatter(goes_on, next_value)
     q, value = agent.train().each_q_and_value(states, actions)
     agent.eval()

@@ -22,8 +22,7 @@ class Setting:
 
     @functools.cached_property
     def frequencies(self) -> Tensor:
-        # Smoothed, as a token may occur only outside the training split.
-        return self.dataset.corpus.train.token_counts().double() + 0.5
+        return self.dataset.corpus.smoothed_counts()
 
     @functools.cached_property
     def validation(self) -> Sequences:
