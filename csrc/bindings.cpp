@@ -91,7 +91,9 @@ HeadArgs head_forward(const Field& f) {
           f["temperature"],
           f["entropy"],
           f["stats"],
-          f["softmax"]};
+          f["softmax"],
+          f["kept"],
+          f["kept_size"]};
 }
 
 HeadBackwardArgs head_backward(const Field& f) {

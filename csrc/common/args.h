@@ -121,6 +121,10 @@ struct HeadArgs {
   bool entropy;
   float* stats;    // out [Stat, rows]; the entropy and the KL are 0 unless asked for
   float* softmax;  // out [SoftmaxPart, rows]
+  // Room in which the CPU keeps exp(logit - peak) of the first unmasked rows, so that the backward pass need not make
+  // those logits again. It is for passes without the entropy or a frozen model, and may be of any size.
+  float* kept;
+  Index kept_size;
 };
 
 struct HeadBackwardArgs {

@@ -1,6 +1,10 @@
-// Fuses the output layer with its softmax, a cache-sized block of logits at a time. The backward pass makes each
-// block again, turns it into its gradient, and multiplies that out at once.
+// Fuses the output layer with its softmax, a cache-sized block of logits at a time. The backward pass turns each
+// block into its gradient and multiplies that out at once. It makes the block again, unless there was room to keep it.
 #include <algorithm>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 #include "common/maths.h"
 #include "cpu/dispatch.h"
@@ -55,6 +59,22 @@ class Logits {
 
 Range block_of(const HeadArgs& a, Index block) { return {block * kBlock, smaller(a.vocab, (block + 1) * kBlock)}; }
 
+// A block's place in HeadArgs::kept, or null: a line of the peaks so far, then one of exp(logit - peak) for each token.
+float* kept_block(const HeadArgs& a, Index tile, Index block) {
+  const Index size = (1 + kBlock) * kPanel, blocks = ceil_div(a.vocab, kBlock);
+  return (tile + 1) * blocks * size <= a.kept_size ? a.kept + (tile * blocks + block) * size : nullptr;
+}
+
+// A large buffer is often new from the system, and faulting it in by small pages would cost what keeping saves.
+void ask_for_huge_pages([[maybe_unused]] const HeadArgs& a) {
+#ifdef __linux__
+  constexpr std::uintptr_t kPage = 1 << 21;
+  const auto begin = round_up(reinterpret_cast<std::uintptr_t>(a.kept), kPage);
+  const auto end = reinterpret_cast<std::uintptr_t>(a.kept + a.kept_size) / kPage * kPage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
 std::vector<Index> unmasked_rows(const HeadArgs& a) {
   std::vector<Index> rows;
   rows.reserve(a.rows);
@@ -94,7 +114,8 @@ struct TileSums {
   SoftmaxSums<Vec> model[kPanelVectors], frozen[kPanelVectors];
 };
 
-void add_block(const HeadArgs& a, Index count, Index lane, const Logits& own, const Logits& other, TileSums& tile) {
+void add_block(const HeadArgs& a, Index count, Index lane, const Logits& own, const Logits& other, TileSums& tile,
+               float* kept) {
   SoftmaxSums<Vec> model = tile.model[lane / kLanes];
   model.raise_peak(own.largest(count, lane));
   if (a.frozen.width) {
@@ -114,7 +135,12 @@ void add_block(const HeadArgs& a, Index count, Index lane, const Logits& own, co
       if (a.frozen.width) gap += weigh(e, own.at(v, lane) - other.at(v, lane));
     }
   } else {
-    for (Index v = 0; v < count; ++v) total += exp_nonpositive(own.at(v, lane) - model.peak);
+    if (kept) store(kept + lane, model.peak);
+    for (Index v = 0; v < count; ++v) {
+      const Vec e = exp_nonpositive(own.at(v, lane) - model.peak);
+      total += e;
+      if (kept) store(kept + (1 + v) * kPanel + lane, e);
+    }
   }
   tile.model[lane / kLanes] = {model.peak, model.total + total, model.spread + spread, model.gap + gap};
 }
@@ -145,7 +171,7 @@ struct TileGradient {
 
 // Overwrites a block's sums with the loss's gradient by its logits, and adds that to by_bias[token in the block].
 void differentiate(const HeadArgs& a, const Tile& tile, const TileGradient& gradient, const Targets& targets,
-                   Range tokens, Logits& own, Vec* by_bias) {
+                   Range tokens, const float* kept, Logits& own, Vec* by_bias) {
   const bool uses_frozen = a.frozen.width && !gradient.plain;
   const Logits other(a, uses_frozen ? a.frozen : OutputLayer{}, tile.frozen(a), tile.lanes, tokens);
   const auto overwrite = [&](const auto& formula) {
@@ -158,7 +184,20 @@ void differentiate(const HeadArgs& a, const Tile& tile, const TileGradient& grad
       }
     }
   };
-  if (gradient.plain) {
+  if (kept) {
+    Vec factors[kPanelVectors] = {};
+    const Index vectors = ceil_div(tile.lanes, kLanes);
+    for (Index j = 0; j < vectors; ++j) factors[j] = gradient.by_logit[j].plain(load(kept + j * kLanes));
+    for (Index v = 0; v < tokens.end - tokens.begin; ++v) {  // In the order of memory, as this comes from afar.
+      Vec sum = by_bias[v];
+      for (Index j = 0; j < vectors; ++j) {
+        const Vec by_logit = load(kept + (1 + v) * kPanel + j * kLanes) * factors[j];
+        store(own.sums + v * kPanel + j * kLanes, by_logit);
+        sum += by_logit;
+      }
+      by_bias[v] = sum;
+    }
+  } else if (gradient.plain) {
     overwrite([&](const auto& g, Index v, Index lane) { return g.plain(own.at(v, lane)); });
   } else {
     overwrite([&](const auto& g, Index v, Index lane) {
@@ -180,6 +219,7 @@ void run(const HeadArgs& a, const Launch& launch) {
   const std::vector<Index> rows = unmasked_rows(a);
   const Index count = static_cast<Index>(rows.size()), tiles = ceil_div(count, kPanel);
   if (count == 0) return;
+  ask_for_huge_pages(a);
   const Index blocks = ceil_div(a.vocab, kBlock), widths = a.model.width + a.frozen.width;
   // The cut does not depend on the threads, so neither does the order of the sums.
   const Index slices = Team{16}.slices(tiles, blocks / 12);
@@ -200,7 +240,7 @@ void run(const HeadArgs& a, const Launch& launch) {
       Logits model(a, a.model, tile.panels, tile.lanes, tokens),
           frozen(a, a.frozen, tile.frozen(a), tile.lanes, tokens);
       for (Index lane = 0; lane < tile.lanes; lane += kLanes) {
-        add_block(a, tokens.end - tokens.begin, lane, model, frozen, sums[task]);
+        add_block(a, tokens.end - tokens.begin, lane, model, frozen, sums[task], kept_block(a, task / slices, block));
       }
       targets.each_in(tokens, [&](Index lane, Index v) {
         chosen[first + lane] = model.at(v, lane - lane % kLanes)[lane % kLanes];
@@ -276,8 +316,9 @@ void run(const HeadBackwardArgs& b, const Launch& launch) {
         Vec bias_sums[kBlock] = {};
         for (Index t = own_tiles.begin; t < own_tiles.end; ++t) {
           const Index lanes = tile[t].lanes;
-          Logits g(a, a.model, tile[t].panels, lanes, tokens);
-          differentiate(a, tile[t], gradients[t], targets[t], tokens, g, bias_sums);
+          const float* kept = kept_block(a, done / kPanel + t, block);
+          Logits g(a, kept ? OutputLayer{} : a.model, tile[t].panels, lanes, tokens);
+          differentiate(a, tile[t], gradients[t], targets[t], tokens, kept, g, bias_sums);
           product(width, lanes, size, {a.model.weight + tokens.begin * width, 1, width}, {g.sums},
                   {by_hidden[t * slices + task % slices]}, block == slice.begin ? Into::kNew : Into::kSum);
           product(size, width, lanes, {g.sums, kPanel}, {hidden[t], padded}, {by_block[own.worker], padded},

@@ -204,17 +204,18 @@ Index find_wins(const Network& n, const Arrays<float>& by_feature, Index f, Win*
 // width, and is overwritten with its gradient.
 void filter_backward(const Win* wins, Index count, const float* embedded, Index depth, float* filter,
                      float* by_embedded) {
-  for (Index k = 0; k < depth; k += kPanel) {
-    Vec weight[kPanelVectors], sum[kPanelVectors] = {};
-    for (Index j = 0; j < kPanelVectors; ++j) weight[j] = load(filter + k + j * kLanes);
+  constexpr Index kRun = 4;  // vectors in registers
+  for (Index k = 0; k < depth; k += kRun * kLanes) {
+    Vec weight[kRun], sum[kRun] = {};
+    for (Index j = 0; j < kRun; ++j) weight[j] = load(filter + k + j * kLanes);
     for (Index w = 0; w < count; ++w) {
       const Win win = wins[w];
-      for (Index j = 0, at = win.at + k; j < kPanelVectors; ++j, at += kLanes) {
+      for (Index j = 0, at = win.at + k; j < kRun; ++j, at += kLanes) {
         sum[j] += win.grad * load(embedded + at);
         store(by_embedded + at, load(by_embedded + at) + win.grad * weight[j]);
       }
     }
-    for (Index j = 0; j < kPanelVectors; ++j) store(filter + k + j * kLanes, sum[j]);
+    for (Index j = 0; j < kRun; ++j) store(filter + k + j * kLanes, sum[j]);
   }
 }
 

@@ -48,7 +48,10 @@ __attribute__((noinline)) Index tiles(Index begin, Index end, Index depth, const
     for (int i = 0; i < Rows; ++i) {
       rows[i] = row_of(left, begin + i);
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) sums[i][j] = V{};
+      for (int j = 0; j < Vectors; ++j) {
+        sums[i][j] = V{};
+        if (j * kLanes % 16 == 0) __builtin_prefetch(out.data + (begin + i) * out.stride + j * kLanes, 1);
+      }
     }
     const T* line = right.data;
     Index at = 0, remaining = depth;
@@ -81,7 +84,7 @@ void columns(Index vectors, Index begin, Index end, Index depth, const Left<T>& 
   if constexpr (Vectors > 1) {
     if (vectors < Vectors) return columns<Vectors - 1>(vectors, begin, end, depth, left, rest...);
   }
-  begin = tiles<(Vectors == kPanelVectors ? 6 : 8), Vectors>(begin, end, depth, left, rest...);
+  begin = tiles<(Vectors == kStripVectors ? 6 : 8), Vectors>(begin, end, depth, left, rest...);
   if (begin + 2 <= end) begin = tiles<2, Vectors>(begin, end, depth, left, rest...);
   if (begin < end) tiles<1, Vectors>(begin, end, depth, left, rest...);
 }
@@ -90,9 +93,9 @@ template <class T>
 void blocked(Index rows, Index lanes, Index depth, Left<T> left, Lanes<const T> right, Lanes<float> out, Into into) {
   constexpr Index kRowBlock = 96;
   for (Index row = 0; row < rows; row += kRowBlock) {
-    for (Index lane = 0; lane < lanes; lane += kPanel) {
+    for (Index lane = 0; lane < lanes; lane += kStrip) {
       for (Index k = 0; k < depth; k += kDepthBlock) {
-        columns<kPanelVectors>(ceil_div(lanes - lane, kLanes), row, smaller(rows, row + kRowBlock),
+        columns<kStripVectors>(ceil_div(lanes - lane, kLanes), row, smaller(rows, row + kRowBlock),
                                smaller(kDepthBlock, depth - k),
                                Left<T>{left.data + k * left.step, left.stride, left.step, left.rows},
                                Lanes<const T>{right.data + k * right.stride + lane, right.stride},

@@ -10,8 +10,9 @@
 namespace seqirl::cpu::SEQIRL_SIMD {
 
 // As many vectors as leave registers for six rows of sums.
-constexpr Index kPanelVectors = kLanes == 16 ? 4 : 2;
-constexpr Index kPanel = kPanelVectors * kLanes;
+constexpr Index kStripVectors = kLanes == 16 ? 4 : 2, kStrip = kStripVectors * kLanes;
+// A panel is one or more such strips wide, so that the left side comes from memory once for all of them.
+constexpr Index kPanel = 64, kPanelVectors = kPanel / kLanes;
 
 // Two 16-bit integers, neighbours along the depth: the operand of x86's fastest exact product (see narrow.h).
 using Pair = std::int32_t;

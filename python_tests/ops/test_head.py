@@ -66,8 +66,15 @@ def test_extreme_shapes(device, rows, vocab, width):
     check(device, rows, vocab, width)
 
 
-def test_logits_far_past_the_range_of_exp(device, path):
-    check(device, 50, 300, 16, scale=60.0)
+@pytest.mark.parametrize("figures", [FIGURES, FIGURES[:2]])
+def test_logits_far_past_the_range_of_exp(device, path, figures):
+    check(device, 50, 300, 16, figures, scale=60.0)
+
+
+@pytest.mark.parametrize("budget", [0, 10_000, 50_000, 1_200_000, 2**24])
+def test_kept_and_remade_rows_give_the_same_gradients(budget, monkeypatch):
+    monkeypatch.setattr(ops.head, "_KEPT_BUDGET", budget)
+    check("cpu", 4000, 500, 7, FIGURES[:2], temperature=0.7, masked=True, excluded=0)
 
 
 @pytest.mark.parametrize("rows", [0, 5])

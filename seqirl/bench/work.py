@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from seqirl import ops
 from seqirl.models import Generator, PartialReward, action_values
 from seqirl.training.iq import iq_step
+from seqirl.training.reward import reward_loss
 
 
 @dataclass(frozen=True)
@@ -117,8 +118,7 @@ class Workshop:
 
     def _edit_loss(self, reward: PartialReward, expert: Tensor) -> Tensor:
         edited = ops.edit_tokens(expert, self.size.vocab, 0.25, end_token=self.end_token)
-        expert_logits, edited_logits = reward(torch.cat([expert, edited])).chunk(2)
-        return ops.hamming_bce(expert_logits, edited_logits, expert, edited, 1.5)
+        return reward_loss(reward, expert, edited, 1.5, self.end_token)
 
     def _optimizer(self, model: nn.Module, rate: float) -> torch.optim.Optimizer:
         return torch.optim.Adam(model.parameters(), rate, fused=True, capturable=self.device.type == "cuda")

@@ -1,4 +1,4 @@
-"""The output layer with its loss, without a [batch, length, vocabulary] tensor."""
+"""The output layer with its loss, in memory that does not grow as batch × length × vocabulary."""
 
 from typing import Any, NamedTuple
 
@@ -12,6 +12,9 @@ from seqirl.ops.checks import as_tokens, check_finite, check_ids, check_shape, c
 from seqirl.ops.policy import head_bias
 
 Layer = tuple[Tensor, Tensor, Tensor]  # hidden [rows, width], weight [vocabulary, width], bias [vocabulary]
+
+# How many softmax terms the CPU keeps for the backward pass, which makes the rest again: 64 MiB.
+_KEPT_BUDGET = 2**24
 
 
 class TokenStats(NamedTuple):
@@ -49,7 +52,10 @@ def token_stats(
         other = tuple(part.detach() for part in _layer(*frozen, tokens, vocab, excluded_token))  # type: ignore[assignment]
     targets, keep = tokens.flatten(), None if mask is None else mask.flatten().bool()
     if backend.fused(*layer, *other, targets, keep):
-        stats = _TokenStats.apply(*layer, *other, targets, keep, temperature, entropy).unbind()
+        plain = not entropy and frozen is None and hidden.device.type == "cpu"
+        needed = plain and torch.is_grad_enabled() and any(part.requires_grad for part in layer)
+        room = _room(len(targets), vocab) if needed else 0
+        stats = _TokenStats.apply(*layer, *other, targets, keep, temperature, entropy, room).unbind()
     else:
         stats = token_stats_reference(layer, None if frozen is None else other, targets, keep, temperature, entropy)
     log_prob, logsumexp, spread, kl = (figure.view(tokens.shape) for figure in stats)
@@ -62,6 +68,11 @@ def _layer(hidden: Tensor, head: nn.Linear, tokens: Tensor, vocab: int, excluded
     check_shape("head.weight", head.weight, vocab, width)
     check_shape("head.bias", head.bias, vocab)
     return hidden.reshape(tokens.numel(), width), head.weight, head_bias(head, excluded_token)
+
+
+def _room(rows: int, vocab: int) -> int:
+    """The kernel keeps tiles of 64 rows, with a line of peaks for each 48 tokens."""
+    return min(_KEPT_BUDGET, (rows + 63) // 64 * 64 * ((vocab + 47) // 48 * 49))
 
 
 def token_stats_reference(
@@ -108,16 +119,17 @@ class _Logsumexp(torch.autograd.Function):
 class _TokenStats(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        stats, softmax = _forward(*arguments)
-        ctx.save_for_backward(*arguments[:8], stats, softmax)
-        ctx.options = arguments[8:]
+        kept = arguments[0].new_empty(arguments[10])
+        stats, softmax = _forward(*arguments[:10], kept)
+        ctx.save_for_backward(*arguments[:8], kept, stats, softmax)
+        ctx.options = arguments[8:10]
         return stats
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, stats, softmax = ctx.saved_tensors
-        return *_backward(*inputs, *ctx.options, stats, softmax, grad), *[None] * 7
+        *inputs, kept, stats, softmax = ctx.saved_tensors
+        return *_backward(*inputs, *ctx.options, kept, stats, softmax, grad), *[None] * 8
 
 
 _ARGUMENTS = (
@@ -127,7 +139,8 @@ _ARGUMENTS = (
 
 
 def _fields(arguments: tuple[Any, ...]) -> dict[str, Any]:
-    hidden, weight, bias, frozen_hidden, frozen_weight, frozen_bias, tokens, mask, temperature, entropy = arguments
+    hidden, weight, bias, frozen_hidden, frozen_weight, frozen_bias, tokens, mask = arguments[:8]
+    temperature, entropy, kept = arguments[8:]
     return {
         "model": (hidden, weight, bias, weight.shape[1]),
         "frozen": (frozen_hidden, frozen_weight, frozen_bias, 0 if frozen_weight is None else frozen_weight.shape[1]),
@@ -137,6 +150,8 @@ def _fields(arguments: tuple[Any, ...]) -> dict[str, Any]:
         "vocab": len(weight),
         "temperature": temperature,
         "entropy": entropy,
+        "kept": kept,
+        "kept_size": len(kept),
     }
 
 
@@ -144,7 +159,7 @@ def _empty_stats(hidden: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     return hidden.new_empty(4, hidden.shape[0]), hidden.new_empty(4, hidden.shape[0])
 
 
-@backend.define(f"_token_stats({_ARGUMENTS}) -> (Tensor, Tensor)", _empty_stats)
+@backend.define(f"_token_stats({_ARGUMENTS}, Tensor(a!) kept) -> (Tensor, Tensor)", _empty_stats)
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     stats, softmax = _empty_stats(*arguments)
     backend.launch("head_forward", stats.device, **_fields(arguments), stats=stats, softmax=softmax)
@@ -156,16 +171,17 @@ def _empty_gradients(hidden: Tensor, weight: Tensor, bias: Tensor, *others: Any)
 
 
 @backend.define(
-    f"_token_stats_backward({_ARGUMENTS}, Tensor stats, Tensor softmax, Tensor grad) -> (Tensor, Tensor, Tensor)",
+    f"_token_stats_backward({_ARGUMENTS}, Tensor kept, Tensor stats, Tensor softmax, Tensor grad)"
+    " -> (Tensor, Tensor, Tensor)",
     _empty_gradients,
 )
 def _backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    stats, softmax, grad = arguments[10:]
+    stats, softmax, grad = arguments[11:]
     grad_hidden, grad_weight, grad_bias = _empty_gradients(*arguments)
     backend.launch(
         "head_backward",
         grad.device,
-        **_fields(arguments[:10]),
+        **_fields(arguments[:11]),
         stats=stats,
         softmax=softmax,
         grad_stats=grad,
