@@ -26,7 +26,7 @@ def test_methods_name_their_windows():
         ({"policy": 3}, "policy must be a table"),
         ({"seed": "1"}, "seed must be a whole number"),
         ({"seed": True}, "seed must be a whole number"),
-        ({"method": "GAN"}, "method must be one of MLE, "),
+        ({"method": "GAN"}, "method must be one of anchored, MLE, "),
         ({"reward": {"windows": 4}}, "reward.windows must be a list"),
         ({"reward": {"windows": [4, 4]}}, "must differ"),
         ({"reward": {"scales": [1, 2]}}, "one scale and one tau each"),

@@ -20,6 +20,7 @@ TINY = {
     "evaluation": {"samples": 40, "temperatures": [0.5]},
 }
 LEARNS = {
+    "method": "PG_S_exp",
     "model": {"embed_dim": 16, "hidden_dim": 16},
     "mle": {"steps": 50, "learning_rate": 0.02},
     "reward": {"steps": 150, "filters": 0.05, "learning_rate": 0.01},
@@ -38,11 +39,16 @@ def sentences(n=600, seed=0):
     return [" ".join([*phrase(), rng.choice(["sees", "likes", "bites", "hears"]), *phrase()]) for _ in range(n)]
 
 
-def grammatical_share(run, method):
+def is_grammatical(text):
     phrase = "(a|the)( (big|red|old|shy|wet)){0,2} (man|cat|dog|bird|fox|<script>)"
+    return bool(re.fullmatch(f"{phrase} (sees|likes|bites|hears) {phrase}", text))
+
+
+def grammatical_share(run, method):
     torch.manual_seed(0)
-    texts = map(run.tokenizer.decode, run.generators[method].sample(1000, run.length))
-    return sum(bool(re.fullmatch(f"{phrase} (sees|likes|bites|hears) {phrase}", text)) for text in texts) / 1000
+    return (
+        sum(is_grammatical(run.tokenizer.decode(row)) for row in run.generators[method].sample(1000, run.length)) / 1000
+    )
 
 
 def write_sentences(path, n=600, seed=0):

@@ -16,12 +16,14 @@ import tomli_w
 from seqirl.data.options import DataOptions
 from seqirl.errors import InputError
 
-Method = Literal["MLE", "PG_S_exp", "PG_L_exp", "PG_SL_exp", "PG_S", "PG_L", "PG_SL", "iq"]
+Method = Literal["anchored", "MLE", "PG_S_exp", "PG_L_exp", "PG_SL_exp", "PG_S", "PG_L", "PG_SL", "iq"]
 Settings = TypeVar("Settings")
 
 WHOLE = 0
 """The window that spans the longest sequence."""
 _METHOD_WINDOWS = {"PG_S": (4,), "PG_L": (WHOLE,), "PG_SL": (4, WHOLE)}
+_POLICY = {"steps": 500, "learning_rate": 0.001, "check_every": 10, "min_entropy": 0.6}
+_ANCHORED_POLICY = {"steps": 1_000, "learning_rate": 0.003, "check_every": 200, "min_entropy": 0.3}
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class ModelOptions:
     """LSTM layers."""
     dropout: float = 0.2
     """On the embedding and the LSTM's output, in MLE steps only."""
+    embedding_dropout: float | None = None
+    """If set, it takes the place of `dropout` on the embedding."""
+    prior: float = 0.0
+    """For MLE, the precision of a Gaussian prior on the LSTM's embedding and output weights. Unlike weight decay, it
+    holds rare tokens more than common ones."""
     frequency_bias: bool = True
     """Whether the output bias starts at the tokens' frequencies, and not at random."""
     pretrained: str | None = None
@@ -153,21 +160,51 @@ class AdversarialOptions:
     """Updates of each reward after each update of the generator."""
     learning_rate: float = 0.0001
     """AdamW's, for those updates."""
+    edited_share: float = 0.0
+    """The share of the fakes that are edited experts, and not the generator's samples."""
+
+
+@dataclass(frozen=True)
+class AnchorOptions:
+    """The weights in the objective of the method `anchored`."""
+
+    kl: float = 0.1
+    """The cost of each state's KL divergence from the MLE model."""
+    sharpness: float = 0.45
+    """The cost of entropy, as a share of `kl`. Alone, it tempers whole sequences at 1 - sharpness."""
+    support: float = 1.0
+    """The reward for windows that are common in the data."""
+    crowding: float = 0.85
+    """The cost of windows that are common in recent samples. It is the dial between quality and variety."""
+    imitation: float = 0.05
+    """The weight of the data's log-likelihood, which keeps rare patterns alive."""
+    stutter: float = 0.2
+    """The cost of repeating nearby tokens more than the data does."""
+    copying: float = 1.5
+    """The cost of repeating whole rows, of the data or of recent samples, more than the MLE model does."""
+    learned: float = 0.0
+    """The weight of the learned rewards. At 0 they serve only `score`, `repair` and `--best-of`."""
 
 
 @dataclass(frozen=True)
 class PolicyOptions(Schedule):
     """Policy gradient. The best check has the highest reward, or BLEU, above the diversity floor."""
 
-    steps: int = 500
-    """The most updates."""
-    learning_rate: float = 0.001
-    """AdamW's."""
+    steps: int | None = None
+    """The most updates. Unset: 1,000 for anchored, else 500."""
+    learning_rate: float | None = None
+    """AdamW's. Unset: 0.003 for anchored, else 0.001."""
     anneal: bool = False
-    check_every: int = 10
+    """Whether the learning rate falls to 0 over the second half of the steps. For anchored it always does."""
+    check_every: int | None = None  # type: ignore[assignment]
+    """Steps between checks. Unset: 200 for anchored, else 10."""
     patience: int = 6
     rollouts: int = 4
     """Continuations of each prefix."""
+    discount: float | None = None
+    """γ of Eq. 4, in which all later windows count. Unset: Eq. 5, with those alone that hold the token."""
+    final_edit_rate: float | None = None
+    """If set, expert-based rewards go on learning in turn with the generator, as their edit rate falls to this."""
     entropy_weight: float = 0.0
     """β of the entropy term. It spreads probability over all tokens, good or bad."""
     late_entropy_weight: float | None = None
@@ -177,10 +214,10 @@ class PolicyOptions(Schedule):
     length_weight: float = 1.0
     """The weight of the term that holds sample lengths to the data's."""
     select: Literal["reward", "bleu", "latest"] = "reward"
-    """What the best check has most of: the mean reward, BLEU-4 on the validation split, or steps. An adversarial
-    reward moves, so there `reward` means `latest`."""
-    min_entropy: float = 0.6
-    """The floor on entropy per token, as a share of the MLE model's."""
+    """What the best check has most of: the mean reward, BLEU-4 on the validation split, or steps. Where the reward
+    moves, as it does for anchored and adversarial methods, `reward` means `latest`."""
+    min_entropy: float | None = None
+    """The floor on entropy per token, as a share of the MLE model's. Unset: 0.3 for anchored, else 0.6."""
     min_distinct: float = 0.95
     """The floor on distinct samples, as a share of the MLE model's."""
     max_length_drift: float = 0.1
@@ -219,9 +256,9 @@ class EvaluationOptions:
 class Config:
     """Everything that decides a run's result, besides its data."""
 
-    method: Method = "PG_S_exp"
-    """MLE alone, or then policy gradient (PG) on a short (S) or long (L) reward, or on both. With _exp the
-    rewards are expert-based, and without it adversarial: PG_L is SeqGAN. iq is IQ-Learn."""
+    method: Method = "anchored"
+    """MLE alone, or then policy gradient (PG): anchored to the MLE model, or on a short (S) or long (L) reward, or on
+    both. With _exp the rewards are expert-based, and without it adversarial: PG_L is SeqGAN. iq is IQ-Learn."""
     seed: int = 0
     """Seeds the weights, batches and samples."""
     data_seed: int = 0
@@ -237,12 +274,19 @@ class Config:
     reward: RewardOptions = field(default_factory=RewardOptions)
     adversarial: AdversarialOptions = field(default_factory=AdversarialOptions)
     policy: PolicyOptions = field(default_factory=PolicyOptions)
+    anchor: AnchorOptions = field(default_factory=AnchorOptions)
     custom: CustomOptions = field(default_factory=CustomOptions)
     evaluation: EvaluationOptions = field(default_factory=EvaluationOptions)
 
     def updated(self, changes: Mapping[str, Any]) -> "Config":
         """A copy with nested changes, such as {"policy": {"steps": 50}}. An unknown key or wrong type is an error."""
         return _updated(self, changes, "")
+
+    def completed(self) -> "Config":
+        """A copy in which the unset values of `policy` are the method's."""
+        defaults = _ANCHORED_POLICY if self.method == "anchored" else _POLICY
+        unset = {name: value for name, value in defaults.items() if getattr(self.policy, name) is None}
+        return self.updated({"policy": unset})
 
     def flat(self) -> dict[str, Any]:
         """Every setting under its dotted name."""
@@ -258,14 +302,15 @@ class Config:
 
     @property
     def has_policy_gradient(self) -> bool:
-        return self.method.startswith("PG_")
+        return self.method not in ("MLE", "iq")
 
     def learned_rewards(self) -> list[tuple[int, float, float]]:
         """The window, scale and τ of each reward to train."""
         if not self.has_policy_gradient:
             return []
         options = self.reward
-        windows = _METHOD_WINDOWS[self.method.removesuffix("_exp")] if options.windows is None else options.windows
+        usual = _METHOD_WINDOWS["PG_S" if self.method == "anchored" else self.method.removesuffix("_exp")]
+        windows = usual if options.windows is None else options.windows
         scales = options.scales or [1.0] * len(windows)
         taus = options.taus or [0.001 if 0 < window < 10 else 1.5 for window in windows]
         if self.is_adversarial:
@@ -288,6 +333,10 @@ class Config:
             raise InputError("model.pretrained and model.encoder exclude each other")
         if self.model.source and self.method not in ("MLE", "iq"):
             raise InputError(f"{self.method} needs the LSTM generator: for {self.model.source}, set --method iq or MLE")
+        if self.model.prior and (self.model.source or self.method == "iq"):
+            raise InputError("model.prior is for training the LSTM generator by MLE")
+        if self.policy.final_edit_rate and self.is_adversarial:
+            raise InputError(f"policy.final_edit_rate is for expert-based rewards, as in {self.method}_exp")
         if self.model.source and self.data.tokenizer != "auto":
             raise InputError(f"{self.model.source} brings its own tokenizer: leave data.tokenizer unset")
 
@@ -298,11 +347,11 @@ _RANGES = {
     **dict.fromkeys(("length", "width", "embed_dim", "hidden_dim", "num_layers"), (1, math.inf)),
     **dict.fromkeys(("check_every", "rollouts", "window", "memory", "transitions", "updates"), (1, math.inf)),
     **dict.fromkeys(("batch_size", "sequences", "vocab_size"), (2, math.inf)),
-    **dict.fromkeys(("min_entropy", "min_distinct", "gamma", "target_rate"), (0, 1)),
+    **dict.fromkeys(("min_entropy", "min_distinct", "gamma", "target_rate", "edited_share"), (0, 1)),
     **dict.fromkeys(("alpha", "epsilon"), (1e-12, math.inf)),
     "temperature": (0.05, 20),
-    "dropout": (0, 0.99),
-    "edit_rate": (0.001, 1),
+    **dict.fromkeys(("dropout", "embedding_dropout", "sharpness"), (0, 0.99)),
+    **dict.fromkeys(("edit_rate", "final_edit_rate", "discount"), (0.001, 1)),
     "filters": (0.01, 100),
     "samples": (4, math.inf),
     "temperatures": (0.001, 1000),

@@ -94,9 +94,11 @@ class Generator(LanguageModel):
 
     By default every id can be sampled. With `end_token` set, rows are padded with it, and `start_token` is left out
     of the softmax. `dropout` acts on the embedding and the LSTM's output in training mode, and never in sampling.
+    `embedding_dropout`, if given, takes its place on the embedding.
     """
 
     policy: ops.Policy
+    embedding_dropout: float | None = None
 
     def __init__(
         self,
@@ -107,11 +109,13 @@ class Generator(LanguageModel):
         start_token: int = 0,
         end_token: int | None = None,
         dropout: float = 0.0,
+        embedding_dropout: float | None = None,
     ) -> None:
         super().__init__()
         check_count("vocab_size", vocab_size, 1)
         check_count("embed_dim", embed_dim, 1)
         self.start_token, self.end_token, self.dropout = start_token, end_token, dropout
+        self.embedding_dropout = embedding_dropout
         self.embedding = nn.Embedding(vocab_size, embed_dim)
         self.lstm = nn.LSTM(embed_dim, hidden_dim, num_layers, batch_first=True)
         self.head = nn.Linear(hidden_dim, vocab_size)
@@ -127,7 +131,8 @@ class Generator(LanguageModel):
     def hidden(self, tokens: Any) -> Tensor:
         tokens = as_tokens(tokens, self.device)
         check_ids(tokens, self.embedding.num_embeddings)
-        embedded = F.dropout(self.embedding(self.policy.inputs(tokens)[:, :-1]), self.dropout, self.training)
+        rate = self.dropout if self.embedding_dropout is None else self.embedding_dropout
+        embedded = F.dropout(self.embedding(self.policy.inputs(tokens)[:, :-1]), rate, self.training)
         return F.dropout(self.policy.hidden(embedded, self.training), self.dropout, self.training)
 
     @property
@@ -145,7 +150,8 @@ class Generator(LanguageModel):
     def arguments(self) -> dict[str, Any]:
         vocab_size, embed_dim = self.embedding.weight.shape
         lstm = {"hidden_dim": self.lstm.hidden_size, "num_layers": self.lstm.num_layers}
-        return {"vocab_size": vocab_size, "embed_dim": embed_dim, "dropout": self.dropout} | lstm | super().arguments()
+        dropout = {"dropout": self.dropout, "embedding_dropout": self.embedding_dropout}
+        return {"vocab_size": vocab_size, "embed_dim": embed_dim} | dropout | lstm | super().arguments()
 
 
 class PartialReward(nn.Module):
@@ -228,14 +234,16 @@ def action_values(
     rollouts: int = 10,
     scales: Sequence[float] | None = None,
     temperature: float = 1.0,
+    discount: float | None = None,
 ) -> Tensor:
     """Q [batch, length] of Eq. 5, summed over the rewards with their scales, and 0 after the end token.
 
     Beside PartialRewards, any function or module is a reward: it is called as `ops.CustomReward` describes, through
-    its `score` method and with its `window` attribute if it has them.
+    its `score` method and with its `window` attribute if it has them. With a `discount` it is Eq. 4.
     """
     policy = generator if isinstance(generator, ops.Policy) else generator.policy
-    return ops.action_values(policy, [_for_ops(reward) for reward in rewards], tokens, rollouts, scales, temperature)
+    judges = [_for_ops(reward) for reward in rewards]
+    return ops.action_values(policy, judges, tokens, rollouts, scales, temperature, discount)
 
 
 def _for_ops(reward: Any) -> ops.Cnn | ops.CustomReward:

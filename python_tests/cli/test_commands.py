@@ -46,8 +46,18 @@ def test_flags_go_over_the_file_which_goes_over_quick(cli, tmp_path):
     table = cli("train oracle --out new --quick --config c.toml --policy.steps 2 --seed 0")
     saved = read_toml("new/config.toml")
     assert (saved["seed"], saved["mle"]["steps"], saved["policy"]["steps"], saved["reward"]["steps"]) == (0, 5, 2, 40)
-    assert all(word in table for word in ("MLE", "PG_S_exp", "real data", "Oracle NLL", "Entropy", "Distinct"))
+    assert all(word in table for word in ("MLE", "anchored", "real data", "Oracle NLL", "Entropy", "Distinct"))
     assert cli("train oracle --out new --resume") == table
+
+
+def test_repair(cli, tmp_path):
+    (tmp_path / "lines.txt").write_text("The  red fox sees a cat\nthe red fox the a cat\n")
+    clean, mended = cli("repair run lines.txt --edits 1").splitlines()
+    assert clean == "The  red fox sees a cat"
+    assert toy.is_grammatical(mended)
+    assert cli("repair run lines.txt --edits 0") == (tmp_path / "lines.txt").read_text()
+    assert "at least 0" in cli("repair run lines.txt --edits -1", status=1)
+    assert all(line.startswith("sees a") for line in cli("sample run --repair 3 --prefix", "sees a").splitlines())
 
 
 def test_sample(cli):
@@ -111,7 +121,7 @@ def test_inspect_info_and_report(cli, tmp_path):
         ("train data.txt --out new --device abacus", "cannot use the device"),
         ("train data.txt --out new --config data.txt", "not valid TOML"),
         ("train data.txt --out new --reuse nowhere", "is not a run"),
-        ("train data.txt --out new --reward.windows", "needs a reward"),
+        ("train data.txt --out new --method PG_S_exp --reward.windows", "needs a reward"),
         ("sample nowhere", "is not a run"),
         ("sample run --prefix zebra", "'zebra' is not in the vocabulary"),
         ("sample run --temperature 0", "temperature must be"),

@@ -1,4 +1,4 @@
-"""Both experiments end to end with --quick, and what happens to their directories."""
+"""The experiments end to end with --quick, and what happens to their directories."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ import toy
 import seqirl
 from seqirl import InputError
 from seqirl.cli import main
-from seqirl.experiments import BBC, ORACLE, reproduce
+from seqirl.experiments import BBC, FRONTIER, ORACLE, reproduce
 from seqirl.training import pipeline
 from seqirl.training.stages import imitation, policy, rewards
 
@@ -67,6 +67,38 @@ def test_bbc(tmp_path):
         assert 0 < row["trigram_precision"] < row["bleu_3"] < 1
     assert seqirl.load(out / "PG_SL_exp_alpha0.3").scales == [0.3, 1]
     assert "<script>" not in (out / "report.md").read_text().replace("\\<", "")
+
+
+@pytest.mark.parametrize("kind", ["oracle", "file", "folder"])
+def test_frontier(tmp_path, kind):
+    toy.write_sentences(tmp_path / "train.txt")
+    toy.write_sentences(tmp_path / "test.txt", 77, seed=1)
+    data = {"oracle": [], "file": ["--data", str(tmp_path / "train.txt")], "folder": ["--data", str(tmp_path)]}[kind]
+    out = tmp_path / "out"
+    assert main(["reproduce", "frontier", "--out", str(out), "--quick", *data]) == 0
+    rows = json.loads((out / "results.json").read_text())["rows"]
+    assert list(rows) == ["MLE", "best"]
+    assert all("reverse_nll" in figures for row in rows.values() for figures in row["sweep"])
+    rival, best = seqirl.load(out / "MLE"), seqirl.load(out / "best")
+    assert best.method == seqirl.Config().method
+    assert torch.equal(best.generators["MLE"].head.weight, rival.generator.head.weight)
+    corpus = best.dataset.corpus
+    if kind == "file":
+        train, validation, test = (set(split.row_keys()) for split in (corpus.train, corpus.validation, corpus.test))
+        assert len(train | validation | test) == len(train) + len(validation) + len(test)
+    assert (len(corpus.test) == 77) == (kind == "folder")
+    assert ("At an entropy of 3.4" in (out / "report.md").read_text()) == (kind == "oracle")
+    assert len(list((out / "report").glob("*.svg"))) == 1
+
+
+def test_every_row_of_the_frontier_trains_another_generator(tmp_path):
+    data = toy.write_sentences(tmp_path / "data.txt")
+    changes = toy.TINY | {"policy": toy.TINY["policy"] | {"min_distinct": 0}}
+    names = [name for name in FRONTIER.rows if name != "no_copying"]  # That term is 0 until copies become commoner.
+    reproduce(FRONTIER, tmp_path / "out", data, rows=names, changes=changes, progress=False, device="cpu")
+    weights = {seqirl.load(tmp_path / "out" / name).generator.head.weight.detach().numpy().tobytes() for name in names}
+    assert len(weights) == len(names)
+    assert main(["report", str(tmp_path / "out")]) == 0
 
 
 def test_rows_share_stages_and_give_the_same_in_any_order(tmp_path):

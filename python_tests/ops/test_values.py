@@ -28,6 +28,25 @@ def enumerated(generator, scorers, scales, tokens):
     return mean, deviation
 
 
+@pytest.mark.parametrize("end_token", [None, 3])
+@pytest.mark.parametrize(("window", "discount"), [(1, 0.5), (2, 0.9), (3, 1.0), (5, 0.7)])
+def test_discounted_action_values_match_exact_enumeration(device, path, window, discount, end_token):
+    g, reward = make_generator(4, 3, 5, 1, 0.5, device, end_token=end_token), make_reward(4, window, device=device)
+    tokens = g.sample(4, 5)
+    values = seqirl.action_values(g, [reward], tokens, 2000, [2.0], discount=discount).cpu()
+    sequences, probabilities = exact.all_sequences(g, 5)
+    scores, starts = exact.window_scores(reward, sequences), torch.arange(6 - window)
+    inside = ops.sequence_mask(sequences, end_token)[:, : len(starts)]
+    for row, t in g.mask(tokens).nonzero().tolist():
+        p = probabilities * (sequences[:, : t + 1] == tokens[row, : t + 1].cpu()).all(1)
+        k = starts + window - t
+        counted = inside & (k >= 1)
+        q = 2 * (scores * discount**k * counted).sum(1) / counted.sum(1).clamp(min=1)
+        mean = p @ q / p.sum()
+        assert abs(values[row, t] - mean) < 5 * (p @ (q - mean) ** 2 / p.sum() / 2000).sqrt() + 2e-3
+    assert not values[~g.mask(tokens).cpu()].any()
+
+
 def scorer(reward):
     return reward.window, lambda rows: exact.window_scores(reward, rows)
 

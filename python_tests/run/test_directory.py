@@ -11,6 +11,7 @@ import seqirl
 from seqirl import InputError
 from seqirl.run.report import render
 from seqirl.run.scoring import unpadded
+from seqirl.training import workspace
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -32,6 +33,19 @@ def test_a_released_format_1_run_opens_and_gives_the_same_values():
     assert run.score(["the red fox sees a cat", "cat cat the"]) == pytest.approx([0.7329, 0.5519], abs=1e-3)
     assert [row["held_out_nll"] for row in seqirl.evaluate(run, 10)[:2]] == pytest.approx([2.64853, 2.69338], rel=1e-4)
     assert "PG_SL_exp" in render([run])
+
+
+def test_a_stored_recipe_lacks_the_optional_settings_that_it_does_not_use(copy):
+    stored = seqirl.load(copy)
+    wanted = workspace.recipes(workspace.saved_config(copy).completed(), stored.manifest["fingerprint"], [])
+    for name in ("reward-4", "reward-whole"):
+        assert wanted[name] == stored.stages[name].recipe
+    released = {"embed_dim", "hidden_dim", "num_layers", "dropout", "frequency_bias", "pretrained", "encoder"}
+    assert wanted["mle"]["model"].keys() == released
+    assert wanted["policy"]["policy"].keys() - stored.stages["policy"].recipe["policy"].keys() <= {
+        "baseline",
+        "late_entropy_weight",
+    }
 
 
 def test_loading_needs_neither_pickle_nor_the_settings(copy, monkeypatch):

@@ -32,7 +32,7 @@ def test_seeds_are_averaged_and_shared_stages_count_once(tmp_path):
     runs = [toy.train(tmp_path / str(seed), {"seed": seed}) for seed in (0, 1)]
     runs.append(toy.train(tmp_path / "slow", {"policy": {"learning_rate": 1e-4}}, reuse=tmp_path / "0"))
     header, *lines = results_table(runs)
-    assert header[2:] == ["MLE", "PG_S_exp", f"PG_S_exp ({tmp_path / 'slow'})", "real data"]
+    assert header[2:] == ["MLE", "anchored", f"anchored ({tmp_path / 'slow'})", "real data"]
     nll = [
         row["held_out_nll"]
         for run in runs[:2]

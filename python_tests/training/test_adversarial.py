@@ -7,8 +7,8 @@ import toy
 
 import seqirl
 from seqirl.config import PolicyOptions
-from seqirl.training import adversarial_step, loop, policy_gradient_step, reward_step
-from seqirl.training.stages import policy
+from seqirl.training import adversarial_step, loop, mixed, policy_gradient_step, reward_step
+from seqirl.training.stages import policy, rewards
 
 
 def test_the_loss_is_cross_entropy_plus_l2_on_the_output_layer():
@@ -55,13 +55,42 @@ def test_an_expert_based_reward_is_never_reused_as_an_adversarial_one(tmp_path):
     assert not torch.equal(expert_based.rewards[0].out.weight, adversarial.rewards[0].out.weight)
 
 
+@pytest.mark.parametrize(("share", "edited"), [(0, 0), (0.25, 2), (1, 8)])
+def test_a_share_of_the_fakes_are_edited_copies_of_their_own_experts(share, edited):
+    expert = torch.arange(1, 9)[:, None]
+    fakes = mixed(torch.zeros_like, torch.neg, share)(expert)
+    assert fakes.flatten().tolist() == [0] * (8 - edited) + list(range(edited - 9, -9, -1))
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_edited_fakes_reach_both_stages_and_are_not_reused_without_them(tmp_path, share):
+    plain = toy.train(tmp_path / "a", {"method": "PG_S"})
+    with mock.patch.object(seqirl.ops, "edit_tokens", wraps=seqirl.ops.edit_tokens) as edit:
+        toy.train(tmp_path / "b", {"method": "PG_S", "adversarial": {"edited_share": share}}, reuse=plain.directory)
+    batches = [call for call in edit.call_args_list if len(call.args[0]) == share * toy.TINY["batch_size"]]
+    assert len(batches) == toy.TINY["reward"]["steps"] + toy.TINY["policy"]["steps"]
+
+
+def test_the_edit_rate_falls_while_the_reward_goes_on_learning(tmp_path):
+    changes = {"method": "PG_S_exp", "reward": {"edit_rate": 0.5}, "policy": {"final_edit_rate": 0.1}}
+    with (
+        mock.patch.object(rewards, "edited_experts", wraps=rewards.edited_experts) as edits,
+        mock.patch.object(policy, "reward_step", wraps=reward_step) as step,
+    ):
+        run = toy.train(tmp_path, changes)
+    assert [call.args[1] for call in edits.call_args_list] == pytest.approx([0.5, 0.4, 0.3, 0.2, 0.1])
+    assert not torch.equal(step.call_args.args[0].out.weight, run.rewards[0].out.weight)
+
+
 def test_a_moving_reward_does_not_choose_the_check():
     mle = {"step": 0, "reward": 0.5, "entropy": 4.0, "distinct": 1.0, "length": 10}
-    assert policy.policy_merit(PolicyOptions(), 10, mle | {"step": 30, "reward": 0.1}, mle, moving=True) == 30
-    assert policy.policy_merit(PolicyOptions(), 10, mle | {"step": 40, "entropy": 1}, mle, moving=True) is None
+    options = PolicyOptions(min_entropy=0.6)
+    assert policy.policy_merit(options, 10, mle | {"step": 30, "reward": 0.1}, mle, moving=True) == 30
+    assert policy.policy_merit(options, 10, mle | {"step": 40, "entropy": 1}, mle, moving=True) is None
 
 
 def test_the_entropy_weight_changes_halfway(tmp_path):
     with mock.patch.object(policy, "policy_gradient_step", wraps=policy_gradient_step) as step:
-        toy.train(tmp_path, {"policy": {"steps": 4, "entropy_weight": 0.02, "late_entropy_weight": 0.05}})
+        changes = {"steps": 4, "entropy_weight": 0.02, "late_entropy_weight": 0.05}
+        toy.train(tmp_path, {"method": "PG_S_exp", "policy": changes})
     assert [call.kwargs["entropy_weight"] for call in step.call_args_list] == [0.02, 0.02, 0.05, 0.05]

@@ -7,12 +7,15 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import toy
 
 import seqirl
-from seqirl.training import distributed, loop, mle_step, policy_gradient_step, reward_step
+from seqirl.counts import WindowCounts
+from seqirl.data import Sequences
+from seqirl.training import Crowd, anchored_step, distributed, loop, mle_step, policy_gradient_step, reward_step
 
 
 def gradients():
@@ -22,11 +25,16 @@ def gradients():
     reward = seqirl.PartialReward(7, 1, filters={1: 8}, dropout=0)  # With a window of 1, no rollout adds noise.
     tokens = distributed.shard(torch.tensor([[2, 3, 4, 5, 1], [6, 5, 4, 1, 1], [3, 1, 1, 1, 1], [4, 2, 1, 1, 1]]))
     fake = distributed.shard(torch.tensor([[2, 1, 1, 1, 1], [6, 2, 4, 1, 1], [3, 5, 1, 1, 1], [5, 2, 1, 1, 1]]))
+    anchor = seqirl.Generator(7, 4, 4, end_token=1)
+    data = Sequences(np.array([2, 3, 4, 1] * 4), np.full(4, 4), 7, 1)
+    crowd = Crowd(WindowCounts(data, anchor.device), anchor, 5)
     generator.sample = lambda n, length: tokens
     lengths = torch.tensor([2, 3, 5])
     result = []
     for model, step in [
         (generator, lambda o: mle_step(generator, o, tokens)),
+        (generator, lambda o: mle_step(generator, o, tokens, l2=0.1)),
+        (generator, lambda o: anchored_step(generator, o, anchor, crowd, tokens, entropy_weight=0.1)),
         (reward, lambda o: reward_step(reward, o, tokens, lambda _: fake, 1.5, end_token=1)),
         (
             generator,

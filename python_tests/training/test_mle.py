@@ -21,3 +21,20 @@ def test_step_descends_the_nll_of_the_unpadded_tokens():
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(list(generator.parameters()), after)
     assert not generator.training
+
+
+def test_l2_pulls_on_the_embedding_and_output_weights_alone():
+    generator, tokens, gradients = seqirl.Generator(6, 3, 4), torch.randint(6, (2, 5)), []
+    for l2 in (0.0, 0.5):
+        mle_step(generator, torch.optim.SGD(generator.parameters(), 0), tokens, l2)
+        gradients.append({name: weight.grad.clone() for name, weight in generator.named_parameters()})
+    for name, weight in generator.named_parameters():
+        pull = 0.5 * weight.detach() * (name in ("embedding.weight", "head.weight"))
+        torch.testing.assert_close(gradients[1][name] - gradients[0][name], pull)
+
+
+def test_the_embedding_can_have_its_own_dropout():
+    generator, tokens = seqirl.Generator(6, 3, 40, dropout=0.5, embedding_dropout=0), torch.randint(6, (2, 5))
+    dropped, whole = generator.train().hidden(tokens), generator.eval().hidden(tokens)
+    torch.testing.assert_close(dropped, 2 * whole * (dropped != 0))
+    assert not dropped.all()

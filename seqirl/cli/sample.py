@@ -23,6 +23,8 @@ class Sample:
     """Lower is safer and less varied."""
     best_of: int = 1
     """Draw this many for each sample, and print the one that the learned reward scores highest."""
+    repair: int = 0
+    """Replace up to this many faulty tokens in each sample, as `seqirl repair` does."""
     seed: int | None = None
     """Unset: other samples each time."""
     device: str = "auto"
@@ -38,5 +40,6 @@ def main(arguments: list[str]) -> None:
     torch.manual_seed(torch.seed() if options.seed is None else options.seed % 2**64)
     chunk = max(1, _DRAWS_AT_ONCE // max(1, options.best_of))
     for done in range(0, max(1, options.number), chunk):
-        for text in run.sample(min(chunk, options.number - done), options.temperature, options.prefix, options.best_of):
+        count = min(chunk, options.number - done)
+        for text in run.sample(count, options.temperature, options.prefix, options.best_of, options.repair):
             print(text)

@@ -41,6 +41,8 @@ def describe(study: Study) -> str:
     settings = study.row(study.names()[0])[0]["settings"]
     if model := settings.get("model.encoder") or settings.get("model.pretrained"):
         parts.append(f"Model: {model}.")
+    if study.experiment.name == "frontier":
+        return " ".join(parts + ["These are --quick runs."] * first["quick"])
     if not study.comparable:
         reason = "These are --quick runs" if first["quick"] else "This is not the paper's data"
         parts.append(f"{reason}, so the paper's figures do not compare.")
@@ -50,7 +52,8 @@ def describe(study: Study) -> str:
 
 
 def _section(study: Study, folder: Path, number: int) -> Iterator[str]:
-    yield f"## Results: {study.experiment.name}"
+    source = study.seeds[0].get("source")
+    yield f"## Results: {study.experiment.name}" + (f", {_escaped(source)}" if source else "")
     yield describe(study)
     main, *others = map(_markdown, tables(study))
     yield main
@@ -61,7 +64,11 @@ def _section(study: Study, folder: Path, number: int) -> Iterator[str]:
     yield from others
 
 
+def _escaped(text: str) -> str:
+    return re.sub(r"([|<*`$\[\\])", r"\\\1", text)
+
+
 def _markdown(table: Table) -> str:
-    header, *body = ([re.sub(r"([|<*`$\[\\])", r"\\\1", text) for text in line] for line in table.lines)
+    header, *body = (list(map(_escaped, line)) for line in table.lines)
     lines = [f"| {' | '.join(line)} |" for line in (header, *body)]
     return "\n".join([f"### {table.title}\n", lines[0], "|---" * len(header) + "|", *lines[1:]])

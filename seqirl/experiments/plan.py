@@ -48,6 +48,10 @@ class Experiment:
     mle_tolerance: float = 0.0
     """How near the paper's figure the MLE row must be."""
     quick: Changes = field(default_factory=lambda: QUICK)
+    settings_for: Callable[[Path | None], Changes] = lambda data: {}
+    """Changes to `settings` for this --data."""
+    usual: Sequence[str] = ()
+    """The groups that are run unless others are named. Empty: all."""
 
     def select(self, names: Sequence[str]) -> list[str]:
         """The rows with these names or in these groups, in the order of the table. No names means all."""

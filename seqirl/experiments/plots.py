@@ -19,14 +19,14 @@ def plots(study: Study) -> dict[str, tuple[str, str]]:
     if study.experiment.quality == "perplexity":
         return {"perplexity": ("Validation perplexity through training", _perplexity(study))}
     found = {"tradeoff": ("Quality against diversity", _tradeoff(study))}
-    if _trained_on_rewards(study):
+    if study.experiment.name != "frontier" and _trained_on_rewards(study):
         found["training"] = "Through training, as in Figure 4", _training(study)
     return found
 
 
 def _tradeoff(study: Study) -> str:
     """Every method with its spread over the seeds. A line joins one row's temperatures."""
-    x, y = study.experiment.diversity, study.experiment.quality
+    x, y = study.diversity, study.quality
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(8.6, 4.6), layout="constrained")
         axes: Any = figure.subplots()

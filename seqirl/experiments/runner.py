@@ -40,7 +40,8 @@ def reproduce(
 ) -> Results:
     """Train each row as out/NAME, from wherever it stopped, and with every stage that another row has finished."""
     out = Path(out).expanduser()
-    configs = {name: _config(experiment, name, seed, quick, changes or {}) for name in experiment.select(rows)}
+    names = experiment.select(rows or experiment.usual)
+    configs = {name: _config(experiment, name, data, seed, quick, changes or {}) for name in names}
     source = experiment.load(data, next(iter(configs.values())))
     header: Results = {"experiment": experiment.name, "seed": seed, "quick": quick}
     _refuse_to_mix(out, header)
@@ -56,6 +57,8 @@ def reproduce(
             try:
                 run = train(source, out / name, config, resume=True, reuse=others, device=device, progress=progress)
                 results |= {"data": _describe_data(experiment, run), "machine": _describe_machine(run)}
+                if experiment.name == "frontier":  # The others' names say what their data is.
+                    results["source"] = data.name if data else "oracle"
                 results["rows"][name] = _row(experiment, name, run, config)
                 results["real"] = {key: value for key, value in run.results[-1].items() if key != "reward"}
             finally:
@@ -66,12 +69,13 @@ def reproduce(
     return results
 
 
-def _config(experiment: Experiment, name: str, seed: int, quick: bool, changes: Changes) -> Config:
+def _config(experiment: Experiment, name: str, data: Path | None, seed: int, quick: bool, changes: Changes) -> Config:
     row = experiment.rows[name]
-    config = experiment.settings.updated(row.changes).updated(experiment.quick if quick else {}).updated(changes)
+    config = experiment.settings.updated(experiment.settings_for(data)).updated(row.changes)
+    config = config.updated(experiment.quick if quick else {}).updated(changes)
     config = dataclasses.replace(config.updated(row.fixed), seed=seed)
     config.check()
-    return config
+    return config.completed()
 
 
 def _refuse_to_mix(out: Path, header: Results) -> None:
@@ -91,8 +95,8 @@ def _row(experiment: Experiment, name: str, run: Run, config: Config) -> Figures
     curves = {key: [round(check[key], 4) for check in last.history] for key in _CURVES if key in last.history[0]}
     figures |= {"kept_step": last.kept_step, "curves": curves, "taus": [tau for *_, tau in config.learned_rewards()]}
     if len(sweep := [row for row in run.results if row["name"] == run.method]) > 1:
-        figures["sweep"] = sweep
-    defaults = Config(seed=config.seed).flat()
+        figures.setdefault("sweep", sweep)
+    defaults = Config(method="PG_S_exp", seed=config.seed).completed().flat()  # Stored results differ from these.
     settings = {key: value for key, value in config.flat().items() if value != defaults[key]}
     return figures | {"name": name, "method": run.method, "paper": experiment.rows[name].paper, "settings": settings}
 

@@ -27,6 +27,14 @@ class Study:
         """Whether the paper's figures are a fair target."""
         return self.seeds[0]["data"]["published"] and not self.seeds[0]["quick"]
 
+    @property
+    def quality(self) -> str:
+        return "oracle_nll" if "oracle_nll" in self.seeds[0]["real"] else self.experiment.quality
+
+    @property
+    def diversity(self) -> str:
+        return "entropy" if self.quality == "oracle_nll" else self.experiment.diversity
+
     def names(self, *groups: str) -> list[str]:
         """The rows of these groups, or of all, that some seed has finished."""
         return [name for name in self.experiment.select(groups) if self.row(name)]
@@ -46,14 +54,20 @@ class Study:
                 found[figures["temperature"]].append(figures)
         return dict(sorted(found.items()))
 
-    def rival(self, name: str) -> list[float]:
-        """For each seed, the quality of its MLE model at the row's diversity, interpolated between temperatures."""
-        x, y, qualities = self.experiment.diversity, self.experiment.quality, []
-        for results in self.seeds:
-            if name in results["rows"] and (sweep := results["rows"].get("MLE", {}).get("sweep")):
-                xs, ys = zip(*sorted((figures[x], figures[y]) for figures in sweep), strict=True)
-                qualities.append(float(np.interp(results["rows"][name][x], xs, ys, np.nan, np.nan)))
-        return [] if np.isnan(qualities).any() else qualities
+    def rival(self, name: str, key: str | None = None, seeds: Sequence[Figures] = ()) -> list[float]:
+        """For each seed, a figure of its MLE model at the diversity of the row, or of these figures of the row's."""
+        curves = [results["rows"].get("MLE", {}).get("sweep") for results in self.seeds if name in results["rows"]]
+        places = [figures.get(self.diversity, np.nan) for figures in seeds or self.row(name)]
+        return on_curve(curves, self.diversity, places, key or self.quality) if all(curves) else []
+
+
+def on_curve(curves: Sequence[Sequence[Figures]], x: str, places: Sequence[float], y: str) -> list[float]:
+    """Each sweep's y at a place on x, interpolated between temperatures; nothing if one does not reach that far."""
+    values = []
+    for curve, place in zip(curves, places, strict=True):
+        xs, ys = zip(*sorted((figures[x], figures[y]) for figures in curve), strict=True)
+        values.append(float(np.interp(place, xs, ys, np.nan, np.nan)))
+    return [] if np.isnan(values).any() else values
 
 
 def find_studies(directories: Iterable[Path]) -> list[Study]:

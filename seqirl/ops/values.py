@@ -1,7 +1,8 @@
-"""Action values (Eq. 5): rollouts, scored by every reward."""
+"""Action values (Eq. 4 and 5): rollouts, scored by every reward."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from seqirl.ops.checks import as_tokens, check_count, check_finite
 from seqirl.ops.cnn import Cnn
 from seqirl.ops.policy import Policy
 from seqirl.ops.sample import rollouts as draw_rollouts
-from seqirl.ops.score import rollout_scores, rollout_scores_reference
+from seqirl.ops.score import rollout_scores, rollout_scores_reference, window_scores
 
 # How many rollout tokens, and how many floats of LSTM state, are held at once.
 _TOKEN_BUDGET = {"cpu": 2**19, "other": 2**24}
@@ -38,9 +39,14 @@ def action_values(
     rollouts: int = 10,
     scales: Sequence[float] | None = None,
     temperature: float = 1.0,
+    discount: float | None = None,
 ) -> Tensor:
     """Q [batch, length]: the mean score of the windows that hold each token, over rollouts that keep the row up to
-    it, times the reward's scale, summed over the rewards. It is 0 after the end token."""
+    it, times the reward's scale, summed over the rewards. It is 0 after the end token.
+
+    With a `discount` γ, rollouts run to the end and the later windows count too: one that ends k - 1 tokens after the
+    token enters the mean times γ^k (Eq. 4).
+    """
     tokens = as_tokens(tokens, policy.device)
     batch, length = tokens.shape
     scales = [1.0] * len(rewards) if scales is None else scales
@@ -48,6 +54,8 @@ def action_values(
     check_count("rollouts", rollouts, 1)
     if len(scales) != len(rewards) or not all(-math.inf < scale < math.inf for scale in scales):
         raise ValueError(f"scales must hold one finite number for each of the {len(rewards)} rewards, got {scales}")
+    if discount is not None and not 0 < discount <= 1:
+        raise ValueError(f"discount must be above 0 and at most 1, got {discount}")
     values = policy.head.weight.new_zeros(batch, length)
     if not values.numel():
         return values
@@ -55,7 +63,7 @@ def action_values(
     if not all(1 <= window <= length for window in windows):
         raise ValueError(f"each reward's window must be from 1 to the tokens' length of {length}, got {windows}")
 
-    steps = max(windows) - 1
+    steps = (max(windows) if discount is None else length) - 1
     budget = _TOKEN_BUDGET.get(tokens.device.type, _TOKEN_BUDGET["other"]) // (length * max(steps, 1))
     state_size = 2 * length * policy.num_layers * policy.hidden_size
     rows = max(1, min(batch, budget, _STATE_BUDGET // state_size))
@@ -67,12 +75,33 @@ def action_values(
             n = min(group, rollouts - first)
             tails = draw_rollouts(policy, block, n, steps, temperature, seed=seed, first_row=row, first_rollout=first)
             for reward, window, scale in zip(rewards, windows, scales, strict=True):
-                if isinstance(reward, Cnn):
+                score = partial(window_scores, reward) if isinstance(reward, Cnn) else _checked(reward.score, window)
+                if discount is not None:
+                    scores = _discounted_scores(score, window, discount, policy, block, tails)
+                elif isinstance(reward, Cnn):
                     scores = rollout_scores(reward, block, tails, mask)
                 else:
-                    scores = rollout_scores_reference(_checked(reward.score, window), window, block, tails, mask)
+                    scores = rollout_scores_reference(score, window, block, tails, mask)
                 values[row : row + rows] += scores.sum(2) * (scale / rollouts)
     return values
+
+
+def _discounted_scores(
+    score: Callable[[Tensor], Tensor], window: int, discount: float, policy: Policy, tokens: Tensor, tails: Tensor
+) -> Tensor:
+    """[batch, length, rollouts] of Eq. 4, over the windows that start before the end of their rollout."""
+    batch, length, n, _ = tails.shape
+    scores, alive = policy.head.weight.new_zeros(batch, length, n), policy.mask(tokens)
+    for t in range(length):
+        if not alive[:, t].any():
+            break
+        first = max(0, t + 1 - window)
+        head = tokens[alive[:, t], None, first : t + 1].expand(-1, n, -1)
+        spans = torch.cat([head, tails[alive[:, t], t, :, : length - 1 - t]], 2).flatten(0, 1)
+        counted = policy.mask(spans)[:, : spans.shape[1] - window + 1]
+        k = torch.arange(counted.shape[1], device=tokens.device) + first + window - t
+        scores[alive[:, t], t] = ((score(spans) * discount**k * counted).sum(1) / counted.sum(1)).view(-1, n).to(scores)
+    return scores
 
 
 def _checked(score: Callable[[Tensor], Any], window: int) -> Callable[[Tensor], Tensor]:

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from seqirl.counts import WindowCounts
 from seqirl.data import Tokenizer
 from seqirl.errors import InputError
-from seqirl.models import RecoveredReward
+from seqirl.models import PartialReward, RecoveredReward
 from seqirl.run.dataset import Dataset
 from seqirl.run.devices import choose_device
 from seqirl.run.files import damaged, read_json
-from seqirl.run.scoring import Scorer, unpadded
+from seqirl.run.repair import repair
+from seqirl.run.scoring import Row, Scorer, unpadded
 from seqirl.run.weights import StageFile
 
 FORMAT = 1
@@ -113,7 +115,7 @@ class Run:
     @property
     def scorer(self) -> Scorer:
         if not self.rewards:
-            raise InputError(f"{self.directory} has no learned reward: it needs a method such as PG_S_exp or iq")
+            raise InputError(f"{self.directory} has no learned reward: it needs a method such as anchored or iq")
         return Scorer(self.rewards, self.scales, self.length, self.tokenizer.end_token, self.device)
 
     def encode(self, text: str) -> list[int]:
@@ -121,20 +123,64 @@ class Run:
         end = self.tokenizer.end_token
         return self.tokenizer.encode(text) + ([] if end is None else [end])
 
-    def sample(self, n: int = 1, temperature: float = 1.0, prefix: str = "", best_of: int = 1) -> list[str]:
-        """Texts from the generator; follows torch.manual_seed. Each is the reward's choice among `best_of` draws."""
+    def sample(
+        self, n: int = 1, temperature: float = 1.0, prefix: str = "", best_of: int = 1, repair: int = 0
+    ) -> list[str]:
+        """Texts from the generator; follows torch.manual_seed.
+
+        Each is the reward's choice among `best_of` draws, with up to `repair` tokens after the prefix then replaced.
+        """
+        start = self.tokenizer.encode(prefix, strict=True)
+        rows = self.draw(n, temperature, start, best_of)
+        return [self.tokenizer.decode(row) for row in self.repair_rows(rows, repair, kept=len(start))]
+
+    def draw(self, n: int, temperature: float = 1.0, prefix: Row = (), best_of: int = 1) -> list[list[int]]:
+        """Samples as ids, each with its end token."""
         if n < 0 or best_of < 1:
             raise InputError(f"n must be at least 0 and best_of at least 1, not {n} and {best_of}")
         check_temperature(temperature)
-        start = self.tokenizer.encode(prefix, strict=True)
-        if len(start) > self.length:
-            raise InputError(f"the prefix has {len(start)} tokens, but this run's sequences have at most {self.length}")
-        tokens = self.generator.sample(n * best_of, self.length, temperature, start or None)
+        if len(prefix) > self.length:
+            raise InputError(
+                f"the prefix has {len(prefix)} tokens, but this run's sequences have at most {self.length}"
+            )
+        tokens = self.generator.sample(n * best_of, self.length, temperature, list(prefix) or None)
         rows = unpadded(tokens, self.tokenizer.end_token)
         if best_of > 1:
             winners = self.scorer.sequences(rows).reshape(n, best_of).argmax(1)
             rows = [rows[i * best_of + winner] for i, winner in enumerate(winners)]
-        return [self.tokenizer.decode(row) for row in rows]
+        return rows
+
+    def repair(self, texts: Iterable[str], edits: int = 2, threshold: float | None = None) -> list[str]:
+        """Each text with up to `edits` faulty tokens replaced; follows torch.manual_seed."""
+        texts = [texts] if isinstance(texts, str) else list(texts)
+        rows, tokenizer, repaired = [self.encode(text) for text in texts], self.tokenizer, []
+        for text, old, new in zip(texts, rows, self.repair_rows(rows, edits, threshold), strict=True):
+            # The text's own pieces, so that an unknown word stays as it was written.
+            changes = zip(tokenizer.split(text), tokenizer.pieces(new), old, new, strict=False)
+            pieces = [written if before == after else proposed for written, proposed, before, after in changes]
+            repaired.append(text if old == new else tokenizer.splitter.join(pieces))
+        return repaired
+
+    def repair_rows(
+        self, rows: list[list[int]], edits: int = 2, threshold: float | None = None, kept: int = 0
+    ) -> list[list[int]]:
+        """The same for ids. The judge is the shortest partial reward, or without one the counts of the data."""
+        if edits < 0:
+            raise InputError(f"the number of edits must be at least 0, not {edits}")
+        if not edits:
+            return rows
+        reward = self._fault_finder
+        if threshold is None:
+            threshold = 0.01 if isinstance(reward, WindowCounts) else 0.5
+        judge = Scorer([reward], [1.0], self.length, self.tokenizer.end_token, self.device)
+        barred = self.tokenizer.end_token, self.tokenizer.unknown_token
+        blocks = (rows[first : first + 256] for first in range(0, len(rows), 256))
+        return [row for block in blocks for row in repair(block, self.generator, judge, edits, threshold, barred, kept)]
+
+    @functools.cached_property
+    def _fault_finder(self) -> PartialReward | WindowCounts:
+        short = [r for r in self.rewards if isinstance(r, PartialReward) and r.window < self.length]
+        return min(short, key=lambda r: r.window) if short else WindowCounts(self.dataset.corpus.train, self.device)
 
     def score(self, texts: Iterable[str]) -> np.ndarray:
         """The learned metric of each text: from 0 to 1, or for IQ-Learn its mean reward per token."""

@@ -62,14 +62,14 @@ class Evaluator:
         self.held_out = self.corpus.test or self.corpus.validation
         self.references, self.training = token_lists(self.held_out, None), token_lists(self.corpus.train, None)
 
-    def rows(self, rows: Sequence[Row]) -> Figures:
+    def rows(self, rows: Sequence[Row], reward: bool = True) -> Figures:
         """Of given sequences, which keep their end tokens."""
         figures = {}
         if self.oracle is not None:
             if len({len(row) for row in rows}) > 1:
                 raise InputError("an oracle scores only sequences of one length")
             figures["oracle_nll"] = metrics.oracle_nll(self.oracle, torch.tensor(rows))
-        if self.run.rewards:
+        if reward and self.run.rewards:
             figures["reward"] = float(self.run.scorer.sequences(rows).mean())
         return figures | sample_figures(token_lists(rows, self.end_token), self.references, self.training)
 

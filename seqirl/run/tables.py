@@ -22,6 +22,7 @@ LINES = {
     "entropy": Line("Diversity", "Entropy per token ↑", ".2f"),
     "distinct": Line("Diversity", "Distinct samples ↑", ".1%"),
     "self_bleu_4": Line("Diversity", "Self-BLEU-4 ↓", ".3f"),
+    "reverse_nll": Line("Diversity", "Reverse NLL ↓", ".3f"),
     "copied": Line("Diversity", "Copied from training ↓", ".1%"),
     "length": Line("Length", "Mean", ".1f"),
     "length_sd": Line("Length", "Standard deviation", ".1f"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -14,10 +15,25 @@ def generated(generator: Generator) -> Fakes:
     return lambda expert: generator.eval().sample(*expert.shape)
 
 
+def mixed(usual: Fakes, other: Fakes, share: float) -> Fakes:
+    """Fakes of which this share, rounded to whole rows, comes from `other`."""
+
+    def fakes(expert: Tensor) -> Tensor:
+        split = len(expert) - round(share * len(expert))
+        return usual(expert) if split == len(expert) else torch.cat([usual(expert[:split]), other(expert[split:])])
+
+    return fakes
+
+
 def adversarial_step(
-    rewards: Sequence[PartialReward], optimizer: Optimizer, expert: Tensor, generator: Generator, l2: float = 0.01
+    rewards: Sequence[PartialReward],
+    optimizer: Optimizer,
+    expert: Tensor,
+    generator: Generator,
+    l2: float = 0.01,
+    fakes: Fakes | None = None,
 ) -> None:
-    """The rewards' turn: one update of each, on telling the experts from what the generator makes now."""
-    samples = generated(generator)(expert)
+    """The rewards' turn: one update of each, to tell the experts from what the generator makes now, or from `fakes`."""
+    samples = (fakes or generated(generator))(expert)
     for reward in rewards:
         reward_step(reward, optimizer, expert, lambda _: samples, 0.0, generator.end_token, l2)

@@ -55,6 +55,7 @@ def train(
     if not isinstance(config, Config):
         config = workspace.starting_config(out, resume, earlier[0] if earlier else None).updated(config or {})
     config.check()
+    config = config.completed()
     own = _own_rewards(config, rewards)
     device = choose_device(device)
     if tensorboard:
@@ -132,8 +133,8 @@ def _own_rewards(config: Config, rewards: Sequence[Any]) -> list[UserReward]:
     if config.custom.function is not None:
         own.append(UserReward.from_options(config.custom))
     if own and not config.has_policy_gradient:
-        raise InputError(f"the method {config.method} uses no reward: choose one such as PG_S_exp to train on your own")
-    if config.has_policy_gradient and not own and not config.learned_rewards():
+        raise InputError(f"the method {config.method} uses no reward: choose one such as anchored to train on your own")
+    if config.method.startswith("PG_") and not own and not config.learned_rewards():
         raise InputError("policy gradient needs a reward: give reward.windows, or one of your own")
     return own
 

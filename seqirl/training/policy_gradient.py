@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from seqirl.models import Generator, Reward, action_values
+from seqirl.ops.checks import check_count
 from seqirl.training.distributed import descend, gather, shard
 
 
@@ -22,28 +24,52 @@ def policy_gradient_step(
     natural_lengths: Tensor | None = None,
     length_weight: float = 1.0,
     baseline: bool = True,
+    discount: float | None = None,
 ) -> Tensor:
     """One update on `batch_size` new samples. Given the data's lengths, it holds the samples' lengths to them."""
+    check_count("the number of rewards", len(rewards), 1)
     own = generator.eval().sample(batch_size, length)
-    tokens, values = gather(own), gather(action_values(generator, rewards, own, rollouts, scales))
-    if natural_lengths is not None:
-        values = values - length_weight * length_penalty(generator.mask(tokens).sum(1), natural_lengths)[:, None]
-    return descend(optimizer, policy_loss(generator, tokens, values, entropy_weight, baseline))
+    values = batch_values(generator, rewards, own, rollouts, scales, discount, natural_lengths, length_weight)
+    return descend(optimizer, policy_loss(generator, gather(own), values, entropy_weight, baseline))
+
+
+def batch_values(
+    generator: Generator,
+    rewards: Sequence[Reward],
+    own: Tensor,
+    rollouts: int,
+    scales: Sequence[float] | None,
+    discount: float | None,
+    natural_lengths: Tensor | None,
+    length_weight: float,
+) -> Tensor:
+    """The action values of all processes' samples, given this one's, less the cost of their lengths."""
+    if rewards:
+        values = gather(action_values(generator, rewards, own, rollouts, scales, discount=discount))
+    else:
+        values = gather(torch.zeros_like(own, dtype=torch.float32))
+    if natural_lengths is None:
+        return values
+    return values - length_weight * length_penalty(gather(generator.mask(own).sum(1)), natural_lengths)[:, None]
 
 
 def policy_loss(
     generator: Generator, tokens: Tensor, values: Tensor, entropy_weight: float = 0.0, baseline: bool = True
 ) -> Tensor:
     """A loss per token whose gradient is minus Eq. 3, given the whole batch's samples and their action values."""
-    mask = generator.mask(tokens)
-    if tokens.device.type == "cpu":  # Elsewhere, finding the longest row would wait for the device.
-        longest = int(mask.any(0).sum())
-        tokens, values, mask = tokens[:, :longest], values[:, :longest], mask[:, :longest]
+    tokens, values, mask = trimmed(generator, tokens, values)
     stats = generator.token_stats(shard(tokens), entropy=entropy_weight != 0)
     objective = gather(stats.log_prob) * (advantages(values, mask) if baseline else values)
     if stats.entropy is not None:
         objective = objective + entropy_weight * gather(stats.entropy)
     return -objective.sum() / mask.sum()
+
+
+def trimmed(generator: Generator, tokens: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Both and their mask, cut to the longest row. Off the CPU they stay whole, as finding it would mean a wait."""
+    mask = generator.mask(tokens)
+    longest = int(mask.any(0).sum()) if tokens.device.type == "cpu" else None
+    return tokens[:, :longest], values[:, :longest], mask[:, :longest]
 
 
 def advantages(values: Tensor, mask: Tensor) -> Tensor:

@@ -20,6 +20,12 @@ from seqirl.training.custom import UserReward
 from seqirl.training.stages.rewards import reward_name
 
 _INHERITED = ("seed", "data_seed", "batch_size", "data", "oracle", "model", "mle", "replay", "reward")
+# Settings that stored recipes may lack. A recipe names them only where they are used, so that those still compare.
+_OPTIONAL = {
+    "model": ("embedding_dropout", "prior"),
+    "adversarial": ("edited_share",),
+    "policy": ("discount", "final_edit_rate"),
+}
 
 
 def saved_config(directory: Path) -> Config:
@@ -43,19 +49,27 @@ def starting_config(out: Path, resume: bool, reuse: Path | None) -> Config:
 
 def recipes(config: Config, fingerprint: str, own: Sequence[UserReward]) -> dict[str, Any]:
     """For each stage in turn, all that decides its weights besides the seed."""
-    settings = dataclasses.asdict(config)
+    settings, defaults = dataclasses.asdict(config), dataclasses.asdict(Config())
+    for section, names in _OPTIONAL.items():
+        for name in names:
+            if settings[section][name] == defaults[section][name]:
+                del settings[section][name]
     shared = {"data": fingerprint, "batch_size": config.batch_size, "samples": config.evaluation.samples}
     model = shared | {"model": settings["model"]} | ({"replay": settings["replay"]} if config.model.encoder else {})
     stages = {"iq": model | settings["iq"]} if config.method == "iq" else {"mle": model | {"mle": settings["mle"]}}
     common = {key: value for key, value in settings["reward"].items() if key not in ("windows", "scales", "taus")}
     against = {"against": stages["mle"], "l2": config.adversarial.l2} if config.is_adversarial else {}
+    if against and config.adversarial.edited_share:
+        against["edited_share"] = config.adversarial.edited_share
     for window, _, tau in config.learned_rewards():
         stages[reward_name(window)] = shared | {"reward": common, "window": window, "tau": tau} | against
     if config.has_policy_gradient:
         rewards = [*config.learned_rewards(), *(_described(reward) for reward in own)]
         stages["policy"] = {"from": dict(stages), "policy": settings["policy"], "rewards": rewards}
-        if config.is_adversarial:
+        if config.is_adversarial or config.policy.final_edit_rate:
             stages["policy"]["adversarial"] = settings["adversarial"]
+        if config.method == "anchored":
+            stages["policy"]["anchor"] = settings["anchor"]
     return json.loads(json.dumps(stages))
 
 

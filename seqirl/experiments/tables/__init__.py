@@ -1,7 +1,7 @@
 """Each experiment's tables, with what was measured beside what was published."""
 
 from seqirl.experiments.study import Study
-from seqirl.experiments.tables import iq, partial_rewards
+from seqirl.experiments.tables import frontier, iq, partial_rewards
 from seqirl.experiments.tables.common import Table, times
 
 _TABLES = {
@@ -9,6 +9,7 @@ _TABLES = {
     "bbc": partial_rewards.bbc,
     "wikitext": iq.wikitext,
     "finetune": iq.finetune,
+    "frontier": frontier.frontier,
 }
 
 

@@ -73,7 +73,8 @@ def _on_rows(setting: Setting, generator: LanguageModel) -> Update:
     config = setting.config
     batches = setting.batches("mle", by_length=isinstance(generator, CausalModel))  # The same for both methods.
     if config.method != "iq":
-        return lambda optimizer, step: mle_step(generator, optimizer, batches[step])
+        l2 = config.model.prior / int(setting.dataset.corpus.train.lengths.sum())
+        return lambda optimizer, step: mle_step(generator, optimizer, batches[step], l2)
     gamma, alpha, agent_rows = config.iq.gamma, config.iq.alpha, math.ceil(config.iq.agent_share * setting.own_rows)
     return lambda optimizer, step: iq_step(generator, optimizer, batches[step], gamma, alpha, agent_rows)
 
@@ -109,7 +110,8 @@ def _new_lstm(setting: Setting) -> Generator:
     embed_dim = options.embed_dim or (oracle.embedding.embedding_dim if oracle else 64)
     hidden_dim = options.hidden_dim or (oracle.lstm.hidden_size if oracle else 64)
     ends = tokenizer.start_token, tokenizer.end_token
-    generator = Generator(tokenizer.vocab_size, embed_dim, hidden_dim, options.num_layers, *ends, options.dropout)
+    dropouts = options.dropout, options.embedding_dropout
+    generator = Generator(tokenizer.vocab_size, embed_dim, hidden_dim, options.num_layers, *ends, *dropouts)
     for weight in generator.parameters():
         weight.normal_(std=0.1)
     if options.frequency_bias:

@@ -7,7 +7,7 @@ from seqirl import ops
 from seqirl.config import WHOLE
 from seqirl.models import PAPER_FILTERS, Generator, PartialReward
 from seqirl.run.seeding import seeded
-from seqirl.training.adversarial import generated
+from seqirl.training.adversarial import generated, mixed
 from seqirl.training.loop import Check, Stage
 from seqirl.training.reward import Fakes, edited_experts, reward_step
 from seqirl.training.stages.setting import Setting
@@ -33,7 +33,7 @@ def reward_stage(setting: Setting, reward: PartialReward, name: str, tau: float,
     config, corpus, validation = setting.config, setting.dataset.corpus, setting.validation
     end_token = corpus.tokenizer.end_token
     if config.is_adversarial:  # A sample may be longer than any expert in its batch.
-        fakes, margin, l2 = generated(generator), corpus.length, config.adversarial.l2
+        fakes, margin, l2 = adversarial_fakes(setting, generator), corpus.length, config.adversarial.l2
     else:
         fakes, margin, l2 = edits(setting), reward.window, 0.0
     batches = setting.batches(name, margin, by_length=not config.is_adversarial)
@@ -61,13 +61,16 @@ def reward_stage(setting: Setting, reward: PartialReward, name: str, tau: float,
     )
 
 
-def edits(setting: Setting) -> Fakes:
-    options, tokenizer, synthetic = (
-        setting.config.reward,
-        setting.dataset.corpus.tokenizer,
-        bool(setting.dataset.oracle),
-    )
-    uniform = options.edits == "uniform" or (options.edits == "auto" and synthetic)
-    frequencies = None if uniform else setting.frequencies.to(setting.device)
-    rate = options.edit_rate or (0.25 if synthetic else 0.15)
-    return edited_experts(tokenizer.vocab_size, rate, frequencies, tokenizer.end_token)
+def adversarial_fakes(setting: Setting, generator: Generator) -> Fakes:
+    return mixed(generated(generator), edits(setting), setting.config.adversarial.edited_share)
+
+
+def edit_rate(setting: Setting) -> float:
+    return setting.config.reward.edit_rate or (0.25 if setting.dataset.oracle else 0.15)
+
+
+def edits(setting: Setting, rate: float | None = None) -> Fakes:
+    kind, tokenizer = setting.config.reward.edits, setting.dataset.corpus.tokenizer
+    uniform = kind == "uniform" or (kind == "auto" and setting.dataset.oracle is not None)
+    frequencies = None if uniform else setting.device_frequencies
+    return edited_experts(tokenizer.vocab_size, rate or edit_rate(setting), frequencies, tokenizer.end_token)

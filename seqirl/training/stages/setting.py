@@ -25,6 +25,10 @@ class Setting:
         return self.dataset.corpus.smoothed_counts()
 
     @functools.cached_property
+    def device_frequencies(self) -> Tensor:
+        return self.frequencies.to(self.device)
+
+    @functools.cached_property
     def validation(self) -> Sequences:
         return subset(self.dataset.corpus.validation, self.config.evaluation.samples // 2)
 
