@@ -23,7 +23,7 @@ WHOLE = 0
 """The window that spans the longest sequence."""
 _METHOD_WINDOWS = {"PG_S": (4,), "PG_L": (WHOLE,), "PG_SL": (4, WHOLE)}
 _POLICY = {"steps": 500, "learning_rate": 0.001, "check_every": 10, "min_entropy": 0.6}
-_ANCHORED_POLICY = {"steps": 1_000, "learning_rate": 0.003, "check_every": 200, "min_entropy": 0.3}
+_ANCHORED_POLICY = {"steps": 800, "learning_rate": 0.002, "check_every": 200, "min_entropy": 0.2}
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,9 @@ class MleOptions(Schedule):
     """Pre-training by maximum likelihood. The best check has the lowest validation NLL."""
 
     weight_decay: float = 0.1
+    average: float = 0.0
+    """If above 0, the LSTM's weights are a running average that decays by this factor a step, such as 0.998. That takes
+    the place of annealing."""
 
 
 @dataclass(frozen=True)
@@ -170,17 +173,17 @@ class AnchorOptions:
 
     kl: float = 0.1
     """The cost of each state's KL divergence from the MLE model."""
-    sharpness: float = 0.45
+    sharpness: float = 0.5
     """The cost of entropy, as a share of `kl`. Alone, it tempers whole sequences at 1 - sharpness."""
     support: float = 1.0
     """The reward for windows that are common in the data."""
     crowding: float = 0.85
     """The cost of windows that are common in recent samples. It is the dial between quality and variety."""
-    imitation: float = 0.05
+    imitation: float = 0.15
     """The weight of the data's log-likelihood, which keeps rare patterns alive."""
     stutter: float = 0.2
     """The cost of repeating nearby tokens more than the data does."""
-    copying: float = 1.5
+    copying: float = 2.0
     """The cost of repeating whole rows, of the data or of recent samples, more than the MLE model does."""
     learned: float = 0.0
     """The weight of the learned rewards. At 0 they serve only `score`, `repair` and `--best-of`."""
@@ -191,9 +194,9 @@ class PolicyOptions(Schedule):
     """Policy gradient. The best check has the highest reward, or BLEU, above the diversity floor."""
 
     steps: int | None = None
-    """The most updates. Unset: 1,000 for anchored, else 500."""
+    """The most updates. Unset: 800 for anchored, else 500."""
     learning_rate: float | None = None
-    """AdamW's. Unset: 0.003 for anchored, else 0.001."""
+    """AdamW's. Unset: 0.002 for anchored, else 0.001."""
     anneal: bool = False
     """Whether the learning rate falls to 0 over the second half of the steps. For anchored it always does."""
     check_every: int | None = None  # type: ignore[assignment]
@@ -217,7 +220,7 @@ class PolicyOptions(Schedule):
     """What the best check has most of: the mean reward, BLEU-4 on the validation split, or steps. Where the reward
     moves, as it does for anchored and adversarial methods, `reward` means `latest`."""
     min_entropy: float | None = None
-    """The floor on entropy per token, as a share of the MLE model's. Unset: 0.3 for anchored, else 0.6."""
+    """The floor on entropy per token, as a share of the MLE model's. Unset: 0.2 for anchored, else 0.6."""
     min_distinct: float = 0.95
     """The floor on distinct samples, as a share of the MLE model's."""
     max_length_drift: float = 0.1
@@ -335,6 +338,8 @@ class Config:
             raise InputError(f"{self.method} needs the LSTM generator: for {self.model.source}, set --method iq or MLE")
         if self.model.prior and (self.model.source or self.method == "iq"):
             raise InputError("model.prior is for training the LSTM generator by MLE")
+        if self.model.source and (self.iq if self.method == "iq" else self.mle).average:
+            raise InputError("averaged weights are for the LSTM generator")
         if self.policy.final_edit_rate and self.is_adversarial:
             raise InputError(f"policy.final_edit_rate is for expert-based rewards, as in {self.method}_exp")
         if self.model.source and self.data.tokenizer != "auto":
@@ -351,6 +356,7 @@ _RANGES = {
     **dict.fromkeys(("alpha", "epsilon"), (1e-12, math.inf)),
     "temperature": (0.05, 20),
     **dict.fromkeys(("dropout", "embedding_dropout", "sharpness"), (0, 0.99)),
+    "average": (0, 0.99999),
     **dict.fromkeys(("edit_rate", "final_edit_rate", "discount"), (0.001, 1)),
     "filters": (0.01, 100),
     "samples": (4, math.inf),

@@ -150,7 +150,9 @@ class Generator(LanguageModel):
     def arguments(self) -> dict[str, Any]:
         vocab_size, embed_dim = self.embedding.weight.shape
         lstm = {"hidden_dim": self.lstm.hidden_size, "num_layers": self.lstm.num_layers}
-        dropout = {"dropout": self.dropout, "embedding_dropout": self.embedding_dropout}
+        dropout = {"dropout": self.dropout}
+        if self.embedding_dropout is not None:
+            dropout["embedding_dropout"] = self.embedding_dropout
         return {"vocab_size": vocab_size, "embed_dim": embed_dim} | dropout | lstm | super().arguments()
 
 

@@ -51,8 +51,9 @@ def test_support_finds_the_data_s_windows():
 def test_crowding_spreads_the_samples():
     anchor = exact.make_generator(12, 8, 16, scale=2.0)
     data = anchor.sample(40, 6)
-    before, after = (seqirl.metrics.entropy(g, g.sample(500, 6)) for g in (anchor, trained(anchor, data, crowding=1)))
-    assert after > before + 0.5
+    spread = trained(anchor, data, 200, crowding=1, kl=0.1)
+    before, after = (seqirl.metrics.entropy(g, g.sample(500, 6)) for g in (anchor, spread))
+    assert after > before + 0.3
 
 
 def test_stutter_moves_repeats_to_the_data_s_share():

@@ -1,8 +1,11 @@
+import pytest
 import torch
 import torch.nn.functional as F
+import toy
 
 import seqirl
 from seqirl.training import mle_step
+from seqirl.training.stages import imitation
 
 
 def test_step_descends_the_nll_of_the_unpadded_tokens():
@@ -38,3 +41,21 @@ def test_the_embedding_can_have_its_own_dropout():
     dropped, whole = generator.train().hidden(tokens), generator.eval().hidden(tokens)
     torch.testing.assert_close(dropped, 2 * whole * (dropped != 0))
     assert not dropped.all()
+
+
+@pytest.mark.parametrize("decay", [0.05, 0.9])
+def test_a_run_keeps_the_running_average_of_the_weights(tmp_path, monkeypatch, decay):
+    seen = []
+
+    def recording(generator, *arguments):
+        loss = mle_step(generator, *arguments)
+        seen.append(generator.head.weight.detach().double())
+        return loss
+
+    monkeypatch.setattr(imitation, "mle_step", recording)
+    run = toy.train(tmp_path, {"method": "MLE", "mle": {"steps": 100, "average": decay, "keep": "last", "patience": 0}})
+    mean = seen[0]
+    for step, weight in enumerate(seen):
+        mean = mean + (weight - mean) * max(1 - decay, 9 / (step + 9))
+    torch.testing.assert_close(run.generator.head.weight, mean.float())
+    assert not torch.equal(mean, seen[-1])

@@ -21,9 +21,12 @@ _BEST_OF = 4
 
 _ORACLE_RIVAL = {
     "model": {"embed_dim": 128, "hidden_dim": 64, "dropout": 0.3, "embedding_dropout": 0, "prior": 10},
-    "mle": {"steps": 8_000, "weight_decay": 0.03},
+    "mle": {"steps": 6_000, "weight_decay": 0.03, "average": 0.999},
 }
-_CORPUS_RIVAL = {"model": {"embed_dim": 128, "hidden_dim": 128, "dropout": 0.4}, "mle": {"steps": 2_400}}
+_CORPUS_RIVAL = {
+    "model": {"embed_dim": 128, "hidden_dim": 128, "dropout": 0.4},
+    "mle": {"steps": 2_400, "average": 0.997},
+}
 
 
 def _is_oracle(data: Path | None) -> bool:
@@ -95,7 +98,7 @@ FRONTIER = Experiment(
     name="frontier",
     quality="bleu_4",
     diversity="self_bleu_4",
-    settings=Config().updated({"mle": {"check_every": 400, "patience": 0}, "evaluation": {"temperatures": []}}),
+    settings=Config().updated({"mle": {"check_every": 400, "patience": 2}, "evaluation": {"temperatures": []}}),
     settings_for=lambda data: _ORACLE_RIVAL if _is_oracle(data) else _CORPUS_RIVAL,
     rows={
         "MLE": Row("main", {"method": "MLE", "evaluation": {"temperatures": [0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.1]}}),

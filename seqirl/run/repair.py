@@ -1,7 +1,6 @@
 """Two-stage generation: a short reward finds the local faults of finished rows, and the generator mends them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -58,9 +57,9 @@ def _faulty(row: Row, scores: np.ndarray, window: int, threshold: float, kept: i
 
 def _proposals(
     generator: LanguageModel, rows: Sequence[Row], places: Sequence[tuple[int, int]]
-) -> dict[tuple[int, int], set[Any]]:
+) -> dict[tuple[int, int], set[int]]:
     """Tokens that the generator draws for each (row, position). Places at one position go together."""
-    found = {}
+    found: dict[tuple[int, int], set[int]] = {}
     for t in sorted({t for _, t in places}):
         group = [place for place in places if place[1] == t]
         prefixes = torch.tensor([rows[i][:t] for i, _ in group]).repeat_interleave(_PROPOSALS, 0) if t else None

@@ -1,5 +1,6 @@
 """Pre-training by maximum likelihood."""
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -17,8 +18,7 @@ def mle_step(generator: LanguageModel, optimizer: Optimizer, tokens: Tensor, l2:
     loss = -gather(log_prob).sum() / gather(generator.mask(tokens)).sum()
     if l2:
         assert isinstance(generator, Generator)
-        squares = sum(
-            layer.weight.flatten() @ layer.weight.flatten() for layer in (generator.embedding, generator.head)
-        )
-        loss = loss + l2 / 2 * gather(squares[None]).mean()  # Gathered, so that the processes count it once.
+        weights = generator.embedding.weight.flatten(), generator.head.weight.flatten()
+        squares = torch.stack([weight @ weight for weight in weights]).sum(0, keepdim=True)
+        loss = loss + l2 / 2 * gather(squares).mean()  # Gathered, so that the processes count it once between them.
     return descend(optimizer, loss)

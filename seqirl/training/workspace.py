@@ -23,6 +23,8 @@ _INHERITED = ("seed", "data_seed", "batch_size", "data", "oracle", "model", "mle
 # Settings that stored recipes may lack. A recipe names them only where they are used, so that those still compare.
 _OPTIONAL = {
     "model": ("embedding_dropout", "prior"),
+    "mle": ("average",),
+    "iq": ("average",),
     "adversarial": ("edited_share",),
     "policy": ("discount", "final_edit_rate"),
 }

@@ -1,5 +1,6 @@
 """A run's first stage, which trains a new generator on the data alone: by MLE or by IQ-Learn."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -55,6 +56,10 @@ def imitation_stage(setting: Setting, generator: LanguageModel) -> Stage:
     if isinstance(generator, QAgent):
         update, companions = _on_replay(setting, generator, steps)
         extras = {"companions": companions, "epsilon": config.replay.epsilon}
+    elif schedule.average:
+        learner = copy.deepcopy(generator)
+        update = _averaged(_on_rows(setting, learner), learner, generator, schedule.average)
+        extras = {"companions": [learner], "companions_learning_rate": schedule.learning_rate}
     else:
         update = _on_rows(setting, generator)
     return Stage(
@@ -77,6 +82,16 @@ def _on_rows(setting: Setting, generator: LanguageModel) -> Update:
         return lambda optimizer, step: mle_step(generator, optimizer, batches[step], l2)
     gamma, alpha, agent_rows = config.iq.gamma, config.iq.alpha, math.ceil(config.iq.agent_share * setting.own_rows)
     return lambda optimizer, step: iq_step(generator, optimizer, batches[step], gamma, alpha, agent_rows)
+
+
+def _averaged(update: Update, learner: nn.Module, average: nn.Module, decay: float) -> Update:
+    def follow(optimizer: Optimizer, step: int) -> Tensor:
+        loss = update(optimizer, step)
+        for mean, weight in zip(average.parameters(), learner.parameters(), strict=True):
+            mean.detach().lerp_(weight.detach(), max(1 - decay, 9 / (step + 9)))  # Early on, it forgets faster.
+        return loss
+
+    return follow
 
 
 def _on_replay(setting: Setting, agent: QAgent, episodes: int) -> tuple[Update, Sequence[nn.Module]]:
