@@ -17,6 +17,10 @@ namespace {
 
 constexpr Index kBlock = 48;  // Tokens in a block of logits.
 
+// Strides are an odd number of cache lines, which spreads a column over all the cache's sets.
+constexpr Index odd_stride(Index width) { return ((width + 15) / 16 | 1) * 16; }
+constexpr Index kLine = odd_stride(kPanel);
+
 // Up to kPanel unmasked rows, with their hidden states packed.
 struct Tile {
   const Index* rows;
@@ -24,11 +28,13 @@ struct Tile {
   float* panels;  // the model's, then the frozen one's
 
   void pack_hidden(const HeadArgs& a) const {
-    pack(lanes, a.model.width, [&](Index i) { return a.model.hidden + rows[i] * a.model.width; }, panels);
-    pack(lanes, a.frozen.width, [&](Index i) { return a.frozen.hidden + rows[i] * a.frozen.width; }, frozen(a));
+    for (const auto& [layer, panel] : {std::pair{a.model, panels}, std::pair{a.frozen, frozen(a)}}) {
+      const auto row = [this, layer = layer](Index i) { return layer.hidden + rows[i] * layer.width; };
+      pack_lines(lanes, layer.width, row, [panel = panel](Index k) { return panel + k * kLine; });
+    }
   }
 
-  float* frozen(const HeadArgs& a) const { return panels + a.model.width * kPanel; }
+  float* frozen(const HeadArgs& a) const { return panels + a.model.width * kLine; }
 };
 
 // One model's logits for a tile and a block of tokens.
@@ -38,7 +44,8 @@ class Logits {
       : coldness_(1 / a.temperature) {
     if (!layer.width) return;
     const Index count = tokens.end - tokens.begin;
-    product(count, lanes, layer.width, {layer.weight + tokens.begin * layer.width, layer.width}, {panel}, {sums});
+    product(count, lanes, layer.width, {layer.weight + tokens.begin * layer.width, layer.width}, {panel, kLine},
+            {sums});
     for (Index v = 0; v < count; ++v) bias_[v] = layer.bias[tokens.begin + v] * coldness_;
   }
 
@@ -223,7 +230,7 @@ void run(const HeadArgs& a, const Launch& launch) {
   const Index blocks = ceil_div(a.vocab, kBlock), widths = a.model.width + a.frozen.width;
   // The cut does not depend on the threads, so neither does the order of the sums.
   const Index slices = Team{16}.slices(tiles, blocks / 12);
-  const Arrays<float> panels(launch, launch.threads, widths * kPanel);
+  const Arrays<float> panels(launch, launch.threads, widths * kLine);
   TileSums* sums = launch.buffer<TileSums>(tiles * slices);
   float* chosen = launch.buffer<float>(count);
 
@@ -269,7 +276,7 @@ void run(const HeadArgs& a, const Launch& launch) {
 void run(const HeadBackwardArgs& b, const Launch& launch) {
   const HeadArgs& a = b.forward;
   const std::vector<Index> rows = unmasked_rows(a);
-  const Index count = static_cast<Index>(rows.size()), width = a.model.width, padded = round_up(width, kLanes);
+  const Index count = static_cast<Index>(rows.size()), width = a.model.width, padded = odd_stride(width);
   if (count < a.rows) std::fill_n(b.grad_hidden, a.rows * width, 0.0f);
   if (count == 0) {
     std::fill_n(b.grad_weight, a.vocab * width, 0.0f);
@@ -281,10 +288,11 @@ void run(const HeadBackwardArgs& b, const Launch& launch) {
   const Index groups = smaller(team.threads / slices, ceil_div(count, kPanel));
   const Index most_tiles = smaller(ceil_div(count, kPanel), groups * 1024 / kPanel);  // in one round
 
-  const Arrays<float> panels(launch, most_tiles, (width + a.frozen.width) * kPanel);
+  const Arrays<float> panels(launch, most_tiles, (width + a.frozen.width) * kLine);
   const Arrays<float> hidden(launch, most_tiles, kPanel * padded);
   const Arrays<float> by_hidden(launch, most_tiles * slices, width * kPanel);
-  const Arrays<float> by_block(launch, launch.threads, kBlock * padded);
+  const Arrays<float> weights(launch, launch.threads, kBlock * padded),
+      by_block(launch, launch.threads, kBlock * padded);
   const Arrays<float> by_weight(launch, groups - 1, a.vocab * width), by_bias(launch, groups - 1, a.vocab);
   TileGradient* gradients = launch.buffer<TileGradient>(most_tiles);
 
@@ -314,12 +322,15 @@ void run(const HeadBackwardArgs& b, const Launch& launch) {
         const Range tokens = block_of(a, block);
         const Index size = tokens.end - tokens.begin;
         Vec bias_sums[kBlock] = {};
+        for (Index v = 0; v < size; ++v) {
+          copy_padded(a.model.weight + (tokens.begin + v) * width, width, weights[own.worker] + v * padded);
+        }
         for (Index t = own_tiles.begin; t < own_tiles.end; ++t) {
           const Index lanes = tile[t].lanes;
           const float* kept = kept_block(a, done / kPanel + t, block);
           Logits g(a, kept ? OutputLayer{} : a.model, tile[t].panels, lanes, tokens);
           differentiate(a, tile[t], gradients[t], targets[t], tokens, kept, g, bias_sums);
-          product(width, lanes, size, {a.model.weight + tokens.begin * width, 1, width}, {g.sums},
+          product(width, lanes, size, {weights[own.worker], 1, padded}, {g.sums},
                   {by_hidden[t * slices + task % slices]}, block == slice.begin ? Into::kNew : Into::kSum);
           product(size, width, lanes, {g.sums, kPanel}, {hidden[t], padded}, {by_block[own.worker], padded},
                   t == own_tiles.begin ? Into::kNew : Into::kSum);

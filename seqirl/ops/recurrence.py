@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from seqirl.ops import backend, precision
 
 # Past this width the weights leave the cache between steps, and torch's LSTM is as fast.
-_WIDEST = 256
+_WIDEST = 224
 
 
 def lstm_outputs(inputs: Tensor, weights: list[Tensor], dropout: float, training: bool) -> Tensor:
