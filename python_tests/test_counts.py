@@ -26,7 +26,7 @@ def test_scores_and_rows_match_counting_by_hand(device, seed):
     seen = Counter(window for row in data for t in range(len(row)) for window in windows(row, t))
     tokens = sequences(asked).padded(length=9).to(device)
     counted = counts.WindowCounts(sequences(data), tokens.device)
-    for row, scores in zip(asked, counted.score(tokens).tolist(), strict=True):
+    for row, scores in zip(asked, counted.support(counts.window_keys(tokens)).mean(2).tolist(), strict=True):
         found = [[max(0, seen[window] - 0.8) for window in windows(row, t)] for t in range(len(row))]
         assert scores[: len(row)] == pytest.approx([sum(c / (c + 4) for c in each) / 3 for each in found], abs=1e-6)
     held = counted.holds(counts.row_keys(tokens, ops.sequence_mask(tokens, END)))

@@ -21,6 +21,8 @@ Settings = TypeVar("Settings")
 
 WHOLE = 0
 """The window that spans the longest sequence."""
+FALSE_ALARMS = 0.05
+"""The share of real sequences in which repair finds a fault, unless it is told another."""
 _METHOD_WINDOWS = {"PG_S": (4,), "PG_L": (WHOLE,), "PG_SL": (4, WHOLE)}
 _POLICY = {"steps": 500, "learning_rate": 0.001, "check_every": 10, "min_entropy": 0.6}
 _ANCHORED_POLICY = {"steps": 800, "learning_rate": 0.002, "check_every": 200, "min_entropy": 0.2}
@@ -338,10 +340,14 @@ class Config:
             raise InputError(f"{self.method} needs the LSTM generator: for {self.model.source}, set --method iq or MLE")
         if self.model.prior and (self.model.source or self.method == "iq"):
             raise InputError("model.prior is for training the LSTM generator by MLE")
-        if self.model.source and (self.iq if self.method == "iq" else self.mle).average:
-            raise InputError("averaged weights are for the LSTM generator")
-        if self.policy.final_edit_rate and self.is_adversarial:
-            raise InputError(f"policy.final_edit_rate is for expert-based rewards, as in {self.method}_exp")
+        averaged = (self.iq if self.method == "iq" else self.mle).average
+        if self.model.source and (averaged or self.model.embedding_dropout is not None):
+            raise InputError("averaged weights and model.embedding_dropout are for the LSTM generator")
+        steered = self.method.endswith("_exp") or (self.method == "anchored" and self.anchor.learned)
+        if self.policy.final_edit_rate and not (steered and self.adversarial.reward_steps):
+            raise InputError("policy.final_edit_rate needs a method such as PG_S_exp, and adversarial.reward_steps")
+        if self.adversarial.edited_share and not self.is_adversarial:
+            raise InputError("adversarial.edited_share is for the methods PG_S, PG_L and PG_SL")
         if self.model.source and self.data.tokenizer != "auto":
             raise InputError(f"{self.model.source} brings its own tokenizer: leave data.tokenizer unset")
 

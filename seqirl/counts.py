@@ -1,4 +1,4 @@
-"""A reward that needs no training: how often the data holds each short window."""
+"""How often the data holds each short window, each row, and each way of repeating a token."""
 
 import functools
 
@@ -14,6 +14,7 @@ _MOST_ROWS = 100_000  # Of more, an evenly spread subset is counted.
 # A window that occurs once says little about new data, so most of one occurrence is taken off. Then this many
 # give half the full support.
 _DISCOUNT, _HALF = 0.8, 4.0
+_RECURRING = 0.1
 SHAPES = 2 ** (_LONGEST - 1)
 
 
@@ -30,7 +31,7 @@ def row_keys(tokens: Tensor, mask: Tensor) -> Tensor:
 def shapes(tokens: Tensor) -> Tensor:
     """[rows, length]: which of the three tokens before it each token repeats, as a number below SHAPES."""
     windows = _backwards(tokens)
-    return ((windows[..., 1:] == windows[..., :1]) << torch.arange(_LONGEST - 1, device=tokens.device)).sum(2)
+    return ((windows[..., 1:] == windows[..., :1]).long() << torch.arange(_LONGEST - 1, device=tokens.device)).sum(2)
 
 
 def shape_counts(tokens: Tensor, mask: Tensor) -> Tensor:
@@ -38,9 +39,7 @@ def shape_counts(tokens: Tensor, mask: Tensor) -> Tensor:
 
 
 class WindowCounts:
-    """The windows, rows and shapes of some sequences. As a reward it scores each token, from 0 to 1."""
-
-    window = 1
+    """The windows, rows and shapes of some sequences."""
 
     def __init__(self, data: Sequences, device: torch.device) -> None:
         windows, triples, rows, repeats = [], [], [], []
@@ -60,6 +59,11 @@ class WindowCounts:
         """The share of its windows of three that occur more than once."""
         self._windows, self._rows = (part.sort().values.to(device) for part in (keys.flatten(), torch.cat(rows)))
 
+    @property
+    def informative(self) -> bool:
+        """Whether enough windows recur for their counts to be more than noise."""
+        return self.recurring >= _RECURRING
+
     def support(self, keys: Tensor) -> Tensor:
         """From 0, for a window that the data lacks, toward 1 for a common one."""
         count = (_count(self._windows, keys) - _DISCOUNT).clamp(min=0)
@@ -68,10 +72,6 @@ class WindowCounts:
     def holds(self, keys: Tensor) -> Tensor:
         """Whether the data has the rows with these keys."""
         return _count(self._rows, keys) > 0
-
-    def score(self, tokens: Tensor) -> Tensor:
-        """[rows, length]: the mean support of the windows that end at each token."""
-        return self.support(window_keys(tokens)).mean(2)
 
 
 def _count(ordered: Tensor, keys: Tensor) -> Tensor:

@@ -95,3 +95,32 @@ def test_hugging_face_tokenizer_is_saved_whole(tmp_path):
     assert tokenizer.encode("unused") == [tokenizer.unknown_token]
     with pytest.raises(InputError, match="did not load"):
         fit(texts, tokenizer=str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "position", "piece", "wanted"),
+    [
+        ("word", 'Mr. Lee  said "No", and left.', 3, "left", 'Mr. Lee  left "No", and left.'),
+        ("word", "Lee left.", 2, "and", "Lee left and"),
+        ("space", "a  b a", 2, "b", "a  b b"),
+        ("character", "abca", 1, "c", "acca"),
+        ("smiles", "CCl[NH]", 1, "[NH]", "C[NH][NH]"),
+        ("smiles", "CBCr", 2, "r", "CBCr"),  # That would spell bromine.
+        ("ids", "[11, 1, 2]", 1, "2", "[11, 2, 2]"),
+    ],
+)
+def test_one_token_is_replaced_in_place(kind, text, position, piece, wanted):
+    tokenizer = fit([text, f"{piece} {piece}"], tokenizer=kind)
+    assert tokenizer.replace(text, position, tokenizer.encode(piece)[0]) == wanted
+
+
+def test_one_byte_of_a_character_is_not_replaced(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    made = tokenizers.ByteLevelBPETokenizer()
+    made.train_from_iterator(["the cat sees a dog"] * 9, show_progress=False)
+    made.save(str(tmp_path / "tokenizer.json"))
+    text = "the cat sees 犬"
+    tokenizer = fit([text, "a dog"], tokenizer=str(tmp_path / "tokenizer.json"))
+    dog = tokenizer.encode("a dog")[1]
+    assert tokenizer.replace(text, 1, dog) == "the dog sees 犬"
+    assert tokenizer.replace(text, len(tokenizer.encode(text)) - 1, dog) == text

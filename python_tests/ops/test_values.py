@@ -41,10 +41,19 @@ def test_discounted_action_values_match_exact_enumeration(device, path, window, 
         p = probabilities * (sequences[:, : t + 1] == tokens[row, : t + 1].cpu()).all(1)
         k = starts + window - t
         counted = inside & (k >= 1)
-        q = 2 * (scores * discount**k * counted).sum(1) / counted.sum(1).clamp(min=1)
+        weights = discount**k * counted
+        q = 2 * (scores * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
         mean = p @ q / p.sum()
         assert abs(values[row, t] - mean) < 5 * (p @ (q - mean) ** 2 / p.sum() / 2000).sqrt() + 2e-3
     assert not values[~g.mask(tokens).cpu()].any()
+
+
+@pytest.mark.parametrize("window", [None, 2])
+def test_a_discounted_constant_reward_favours_no_length(window):
+    g = make_generator(4, 3, 5, end_token=3)
+    tokens = g.sample(20, 9)
+    ones = ops.CustomReward(lambda rows: torch.ones(len(rows), rows.shape[1] - (window or 9) + 1), window)
+    torch.testing.assert_close(seqirl.action_values(g, [ones], tokens, 3, discount=0.6), g.mask(tokens).float())
 
 
 def scorer(reward):

@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ def spoiled(n):
     return [" ".join(rng.choice(["a", "the"]) if w in verbs else w for w in s.split()) for s in toy.sentences(n, 1)]
 
 
-@pytest.fixture(scope="module", params=["learned", "counted"])
+@pytest.fixture(scope="module", params=["learned", "likelihood"])
 def run(request, tmp_path_factory):
     learned = toy.learned_run()
     if request.param == "learned":
@@ -30,17 +31,17 @@ def test_faults_are_mended_within_the_limit_of_edits(run):
         assert sum(a != b for a, b in zip(before.split(), after.split(), strict=True)) <= 1
 
 
-def test_sound_text_mostly_stays_and_always_under_a_threshold_of_0(run):
-    texts = toy.sentences(200)
-    assert sum(a == b for a, b in zip(texts, run.repair(texts), strict=True)) > 150
-    assert run.repair(spoiled(20), threshold=0) == spoiled(20)
+@pytest.mark.parametrize("false_alarms", [0, 0.05, 0.3])
+def test_sound_text_changes_no_more_often_than_the_false_alarms(run, false_alarms):
+    texts = [run.tokenizer.decode(row) for row in run.dataset.corpus.validation.tolist()]
+    mended = run.repair(texts, false_alarms=false_alarms)
+    assert sum(a != b for a, b in zip(texts, mended, strict=True)) <= false_alarms * len(texts) + 1
 
 
-def test_an_unknown_word_is_replaced_or_kept_as_written(run):
-    mended = run.repair(["the qux sees a zyx"] * 20 + [""], edits=1)
+def test_all_but_the_edit_stays_as_written(run):
+    mended = run.repair(["The  Qux sees\ta Zyx"] * 20 + [""], edits=1)
     assert mended.pop() == ""
-    assert all("qux" in text or "zyx" in text for text in mended)
-    assert not any("unk" in text for text in mended)
+    assert all(re.fullmatch("The  Qux sees\ta [a-z<>]+|The  [a-z<>]+ sees\ta Zyx", text) for text in mended)
 
 
 def test_repaired_samples_are_better_and_follow_the_seed(run):

@@ -1,12 +1,17 @@
 import itertools
 
+import numpy as np
 import pytest
 import torch
 
 import seqirl
 from seqirl import ops
+from seqirl.counts import WindowCounts
+from seqirl.data import Sequences
 from seqirl.training import (
+    Crowd,
     advantages,
+    anchored_step,
     edited_experts,
     length_penalty,
     mle_step,
@@ -71,3 +76,6 @@ def test_no_step_reads_a_value_off_the_cpu():
     assert policy_gradient_step(
         generator, optimizer, [reward], 4, 5, entropy_weight=0.1, natural_lengths=counts
     ).is_meta
+    assert policy_gradient_step(generator, optimizer, [reward], 4, 5, discount=0.9).is_meta
+    data = WindowCounts(Sequences(np.array([2, 3, 4, 1] * 2), np.full(2, 4), 9, 1), tokens.device)
+    assert anchored_step(generator, optimizer, generator, Crowd(data, generator, 5), tokens).is_meta

@@ -58,10 +58,12 @@ def read_samples(path: Path, column: str | None = None) -> "Texts":
     return texts
 
 
-def encode_texts(run: "Run", texts: "Texts") -> list[list[int]]:
-    """Each text's ids, with the place of the first that the run cannot read."""
+def encode_texts(run: "Run", texts: "Texts", rewards: Sequence[Any] = ()) -> list[list[int]]:
+    """Each text's ids, with the place of the first that these rewards, or else the run's, cannot read."""
     rows = []
-    shortest = max((reward.window for reward in run.rewards), default=1) if run.tokenizer.end_token is None else 1
+    shortest = (
+        max((reward.window for reward in rewards or run.rewards), default=1) if run.tokenizer.end_token is None else 1
+    )
     for i, text in enumerate(texts.texts):
         try:
             rows.append(run.encode(text))

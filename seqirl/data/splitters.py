@@ -28,6 +28,14 @@ class Splitter:
     def join(self, pieces: Sequence[str]) -> str:
         return "".join(pieces)
 
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where each piece starts and stops in the text."""
+        found, stop = [], 0
+        for piece in self.split(text):
+            start = text.index(piece, stop)
+            found.append((start, stop := start + len(piece)))
+        return found
+
     def placeholder(self, attempt: int) -> str:
         """A spelling for the unknown token that splits into one piece; later attempts are for when it is taken."""
         return chr(0xE000 + attempt) if attempt else "\ufffd"
@@ -94,6 +102,9 @@ class Words(Splitter):
     def split(self, text: str) -> list[str]:
         return self._PIECE.findall(unicodedata.normalize("NFC", text.lower()) if self.lowercase else text)
 
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return [match.span() for match in self._PIECE.finditer(text)]
+
     def join(self, pieces: Sequence[str]) -> str:
         parts = []
         attach, quoted = True, False
@@ -143,6 +154,9 @@ class HuggingFace(Splitter):
 
     def split(self, text: str) -> list[str]:
         return list(map(self._backend.id_to_token, self._backend.encode(text, add_special_tokens=False).ids))
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return list(self._backend.encode(text, add_special_tokens=False).offsets)
 
     def join(self, pieces: Sequence[str]) -> str:
         parts = []

@@ -78,6 +78,19 @@ class Tokenizer:
         """The text of the ids before the end token."""
         return self.splitter.join(self.pieces(ids))
 
+    def replace(self, text: str, position: int, token: int) -> str:
+        """The text with this token at this position, and the rest as written. It stays as it is if no spelling does
+        that, as for one byte of a character."""
+        ids, clean = self.encode(text), normalize(text)
+        ids[position] = token
+        word = self.decode([token])
+        for start, stop in self.splitter.spans(clean)[position : position + 1]:
+            for spelling in (word.strip().removeprefix("##"), word, f" {word}", f"{word} ", f" {word} "):
+                edited = clean[:start] + spelling + clean[stop:]
+                if [self._ids.get(piece, self.unknown_token) for piece in self.split(edited)] == ids:
+                    return edited
+        return text
+
     def to_json(self) -> str:
         """Everything that from_json needs, a Hugging Face tokenizer's definition included."""
         return json.dumps(

@@ -7,7 +7,7 @@ from statistics import fmean
 import torch
 
 from seqirl import metrics
-from seqirl.config import Config
+from seqirl.config import FALSE_ALARMS, Config
 from seqirl.data import Corpus, load_corpus
 from seqirl.errors import InputError
 from seqirl.experiments.plan import Changes, Experiment, Row
@@ -78,7 +78,7 @@ def _measure(run: Run) -> Figures:
 
     sweep = [at(row) for row in sweep]
     found = next(row for row in sweep if row["temperature"] == 1) | {"sweep": sweep, "free_samples": run.sample(5)}
-    afterwards = {"repaired": figures([run.repair_rows(run.draw(n))])}
+    afterwards = {"repaired": figures([run.repairer(run.draw(n), 2, FALSE_ALARMS)])}
     if run.rewards:
         afterwards[f"best of {_BEST_OF}"] = figures([run.draw(n, best_of=_BEST_OF)])
     for name in afterwards:  # These are of fewer samples, so their reverse scores do not compare.

@@ -54,11 +54,12 @@ class Study:
                 found[figures["temperature"]].append(figures)
         return dict(sorted(found.items()))
 
-    def rival(self, name: str, key: str | None = None, seeds: Sequence[Figures] = ()) -> list[float]:
+    def rival(self, name: str, key: str | None = None, seeds: Sequence[Figures] = (), axis: str = "") -> list[float]:
         """For each seed, a figure of its MLE model at the diversity of the row, or of these figures of the row's."""
         curves = [results["rows"].get("MLE", {}).get("sweep") for results in self.seeds if name in results["rows"]]
-        places = [figures.get(self.diversity, np.nan) for figures in seeds or self.row(name)]
-        return on_curve(curves, self.diversity, places, key or self.quality) if all(curves) else []
+        axis = axis or self.diversity
+        places = [figures[axis] for figures in seeds or self.row(name)]
+        return on_curve(curves, axis, places, key or self.quality) if all(curves) else []
 
 
 def on_curve(curves: Sequence[Sequence[Figures]], x: str, places: Sequence[float], y: str) -> list[float]:

@@ -44,8 +44,8 @@ def action_values(
     """Q [batch, length]: the mean score of the windows that hold each token, over rollouts that keep the row up to
     it, times the reward's scale, summed over the rewards. It is 0 after the end token.
 
-    With a `discount` γ, rollouts run to the end and the later windows count too: one that ends k - 1 tokens after the
-    token enters the mean times γ^k (Eq. 4).
+    With a `discount` γ, rollouts run to the end and the later windows count too, each γ times the one before (Eq. 4).
+    The mean is by those weights, so that a constant reward favours no length.
     """
     tokens = as_tokens(tokens, policy.device)
     batch, length = tokens.shape
@@ -93,15 +93,15 @@ def _discounted_scores(
     batch, length, n, _ = tails.shape
     scores, alive = policy.head.weight.new_zeros(batch, length, n), policy.mask(tokens)
     for t in range(length):
-        if not alive[:, t].any():
-            break
-        first = max(0, t + 1 - window)
-        head = tokens[alive[:, t], None, first : t + 1].expand(-1, n, -1)
-        spans = torch.cat([head, tails[alive[:, t], t, :, : length - 1 - t]], 2).flatten(0, 1)
-        counted = policy.mask(spans)[:, : spans.shape[1] - window + 1]
-        k = torch.arange(counted.shape[1], device=tokens.device) + first + window - t
-        scores[alive[:, t], t] = ((score(spans) * discount**k * counted).sum(1) / counted.sum(1)).view(-1, n).to(scores)
-    return scores
+        # Off the CPU, leaving out the rows that have ended would wait for the device.
+        rows = alive[:, t] if tokens.device.type == "cpu" else slice(None)
+        head = tokens[rows, max(0, t + 1 - window) : t + 1][:, None].expand(-1, n, -1)
+        if len(head):
+            spans = torch.cat([head, tails[rows, t, :, : length - 1 - t]], 2).flatten(0, 1)
+            starts = torch.arange(spans.shape[1] - window + 1, device=tokens.device)
+            weights = discount**starts * policy.mask(spans)[:, : len(starts)]
+            scores[rows, t] = ((score(spans) * weights).sum(1) / weights.sum(1)).view(-1, n).to(scores)
+    return scores * alive[..., None]
 
 
 def _checked(score: Callable[[Tensor], Any], window: int) -> Callable[[Tensor], Tensor]:

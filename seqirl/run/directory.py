@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from seqirl.counts import WindowCounts
+from seqirl.config import FALSE_ALARMS
 from seqirl.data import Tokenizer
 from seqirl.errors import InputError
 from seqirl.models import PartialReward, RecoveredReward
 from seqirl.run.dataset import Dataset
 from seqirl.run.devices import choose_device
 from seqirl.run.files import damaged, read_json
-from seqirl.run.repair import repair
+from seqirl.run.repair import Likelihood, Repairer
 from seqirl.run.scoring import Row, Scorer, unpadded
+from seqirl.run.seeding import permutation
 from seqirl.run.weights import StageFile
 
 FORMAT = 1
@@ -132,7 +133,9 @@ class Run:
         """
         start = self.tokenizer.encode(prefix, strict=True)
         rows = self.draw(n, temperature, start, best_of)
-        return [self.tokenizer.decode(row) for row in self.repair_rows(rows, repair, kept=len(start))]
+        if repair:
+            rows = self.repairer(rows, repair, FALSE_ALARMS, kept=len(start))
+        return [self.tokenizer.decode(row) for row in rows]
 
     def draw(self, n: int, temperature: float = 1.0, prefix: Row = (), best_of: int = 1) -> list[list[int]]:
         """Samples as ids, each with its end token."""
@@ -150,37 +153,28 @@ class Run:
             rows = [rows[i * best_of + winner] for i, winner in enumerate(winners)]
         return rows
 
-    def repair(self, texts: Iterable[str], edits: int = 2, threshold: float | None = None) -> list[str]:
-        """Each text with up to `edits` faulty tokens replaced; follows torch.manual_seed."""
-        texts = [texts] if isinstance(texts, str) else list(texts)
-        rows, tokenizer, repaired = [self.encode(text) for text in texts], self.tokenizer, []
-        for text, old, new in zip(texts, rows, self.repair_rows(rows, edits, threshold), strict=True):
-            # The text's own pieces, so that an unknown word stays as it was written.
-            changes = zip(tokenizer.split(text), tokenizer.pieces(new), old, new, strict=False)
-            pieces = [written if before == after else proposed for written, proposed, before, after in changes]
-            repaired.append(text if old == new else tokenizer.splitter.join(pieces))
-        return repaired
+    def repair(self, texts: Iterable[str], edits: int = 2, false_alarms: float = FALSE_ALARMS) -> list[str]:
+        """Each text with up to `edits` faulty tokens replaced, and the rest as written; follows torch.manual_seed.
 
-    def repair_rows(
-        self, rows: list[list[int]], edits: int = 2, threshold: float | None = None, kept: int = 0
-    ) -> list[list[int]]:
-        """The same for ids. The judge is the shortest partial reward, or without one the counts of the data."""
-        if edits < 0:
-            raise InputError(f"the number of edits must be at least 0, not {edits}")
-        if not edits:
-            return rows
-        reward = self._fault_finder
-        if threshold is None:
-            threshold = 0.01 if isinstance(reward, WindowCounts) else 0.5
-        judge = Scorer([reward], [1.0], self.length, self.tokenizer.end_token, self.device)
-        barred = self.tokenizer.end_token, self.tokenizer.unknown_token
-        blocks = (rows[first : first + 256] for first in range(0, len(rows), 256))
-        return [row for block in blocks for row in repair(block, self.generator, judge, edits, threshold, barred, kept)]
+        `false_alarms` is the share of real held-out sequences in which it would find a fault.
+        """
+        texts = [texts] if isinstance(texts, str) else list(texts)
+        rows = [self.encode(text) for text in texts]
+        for i, new in enumerate(self.repairer(rows, edits, false_alarms)):
+            for position in np.flatnonzero(np.not_equal(rows[i], new)).tolist():
+                texts[i] = self.tokenizer.replace(texts[i], position, new[position])
+        return texts
 
     @functools.cached_property
-    def _fault_finder(self) -> PartialReward | WindowCounts:
+    def repairer(self) -> Repairer:
+        """The first stage's generator proposes. The shortest partial reward judges, or else that generator."""
+        generator, tokenizer = next(iter(self.generators.values())), self.tokenizer
         short = [r for r in self.rewards if isinstance(r, PartialReward) and r.window < self.length]
-        return min(short, key=lambda r: r.window) if short else WindowCounts(self.dataset.corpus.train, self.device)
+        reward = min(short, key=lambda r: r.window) if short else Likelihood(generator, min(2, self.length))
+        validation = self.dataset.corpus.validation
+        real = validation.select(permutation(len(validation), "subset")[:500]).tolist()
+        judge = Scorer([reward], [1.0], self.length, tokenizer.end_token, self.device)
+        return Repairer(generator, judge, real, (tokenizer.end_token, tokenizer.unknown_token))
 
     def score(self, texts: Iterable[str]) -> np.ndarray:
         """The learned metric of each text: from 0 to 1, or for IQ-Learn its mean reward per token."""

@@ -14,7 +14,6 @@ from seqirl.training.distributed import descend, gather, shard
 from seqirl.training.policy_gradient import advantages, trimmed
 
 _GAMMA = 0.7  # A token answers for the few windows that it is part of.
-_RECURRING = 0.1  # Where a smaller share of the data's windows recur, their counts are noise.
 
 
 def anchored_step(
@@ -41,7 +40,7 @@ def anchored_step(
     state_reward = gather(entropy_weight * entropy - options.kl * (kl + options.sharpness * entropy))
 
     rewards = _GAMMA * F.pad(state_reward.detach()[:, 1:], (0, 1)) - options.stutter * crowd.stutter(tokens)
-    if counted := crowd.data.recurring >= _RECURRING:
+    if crowd.data.informative:
         support, crowding = crowd.support_and_crowding(tokens)
         rewards += options.support * support - options.crowding * crowding
     values = values + discounted_returns(rewards, mask) - options.copying * crowd.copying(tokens, mask)[:, None]
@@ -49,7 +48,7 @@ def anchored_step(
 
     objective = gather(log_prob) * (advantages(values, mask) if baseline else values) + state_reward
     loss = -objective.sum() / mask.sum()
-    if counted and options.imitation:  # It makes up for what the counts cut off.
+    if crowd.data.informative and options.imitation:  # It makes up for what the counts cut off.
         likelihood = gather(generator.log_prob(expert)).sum() / gather(generator.mask(expert)).sum()
         loss = loss - options.imitation * likelihood
     return descend(optimizer, loss)

@@ -39,6 +39,8 @@ class Stage:
     """Modules that `update` changes beside `model`. They are saved for resuming, but not kept."""
     companions_learning_rate: float = 0.0
     epsilon: float = 1e-8
+    note: str = ""
+    """What the user should know before it starts."""
 
 
 def fit(stage: Stage, directory: Path, recipe: dict[str, Any], seed: int, monitor: Monitor) -> None:
@@ -75,6 +77,8 @@ def fit(stage: Stage, directory: Path, recipe: dict[str, Any], seed: int, monito
 
     state = from_leader(start)
     if not state.finished:
+        if stage.note:
+            monitor.note(f"{stage.name}: {stage.note}")
         _restore(trained, optimizer, state.resume)
     with monitor.stage(stage.name, stage.steps, state.history[-1]["step"]) as advance:
         while not state.finished:

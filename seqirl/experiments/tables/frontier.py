@@ -34,18 +34,19 @@ def frontier(study: Study) -> Iterator[Table]:
         for name in study.names("main", "PG_S_exp")
         for how in study.row(name)[0]["afterwards"]
     ]
-    yield Table("After sampling at temperature 1", _beside_mle(study, later))
+    yield Table("After sampling at temperature 1", _beside_mle(study, later, "self_bleu_4"))  # They have no entropy.
     if study.quality != "oracle_nll":
         samples = [[name, text] for name in study.names("main") for text in study.row(name)[0]["free_samples"]]
         yield Table("The first samples at temperature 1", [["Row", "Sample"], *samples])
 
 
-def _beside_mle(study: Study, rows: Sequence[tuple[str, str, Sequence[Figures]]]) -> list[list[str]]:
+def _beside_mle(study: Study, rows: Sequence[tuple[str, str, Sequence[Figures]]], axis: str = "") -> list[list[str]]:
     """Each is a row's name, its label, and its figures for each seed that has that row."""
+    axis = axis or study.diversity
     compared = (study.quality, "reverse_nll", "copied", "distinct")
-    lines = [["Row", "Seeds", LINES[study.diversity].label, "Gain", *(LINES[key].label for key in compared)]]
+    lines = [["Row", "Seeds", LINES[axis].label, "Gain", *(LINES[key].label for key in compared)]]
     for name, label, seeds in rows:
-        theirs = {key: study.rival(name, key, seeds) if key in seeds[0] else [] for key in compared}
+        theirs = {key: study.rival(name, key, seeds, axis) if key in seeds[0] else [] for key in compared}
         pairs = zip((figures[study.quality] for figures in seeds), theirs[study.quality], strict=False)
         if study.quality == "oracle_nll":
             gain = cell([rival - ours for ours, rival in pairs], ".2f")
@@ -55,5 +56,5 @@ def _beside_mle(study: Study, rows: Sequence[tuple[str, str, Sequence[Figures]]]
             ours + f" ({sum(rival) / len(rival):{LINES[key].format}})" if rival else ours
             for ours, (key, rival) in zip(cells(seeds, *compared), theirs.items(), strict=True)
         ]
-        lines.append([label, str(len(seeds)), *cells(seeds, study.diversity), gain, *both])
+        lines.append([label, str(len(seeds)), *cells(seeds, axis), gain, *both])
     return lines

@@ -48,6 +48,7 @@ def policy_stage(
     rewards_turn = _rewards_turn(setting, generator, opponents, steps)
     companions: list[nn.Module] = [*opponents]
     weights, anchored = list(scorer.scales), config.method == "anchored"
+    note = ""
     if anchored:
         options = dataclasses.replace(options, anneal=True)
         weights[: len(learned)] = [config.anchor.learned * scale for scale in scales]
@@ -55,6 +56,8 @@ def policy_stage(
         with seeded(config.seed, "crowd", device=setting.device):
             crowd = Crowd(WindowCounts(corpus.train, setting.device), generator, length)
         companions.append(crowd)
+        if not crowd.data.informative:
+            note = f"only {crowd.data.recurring:.1%} of the windows recur, so support, crowding and imitation are off"
     used = [reward for reward, weight in zip(rewards, weights, strict=True) if weight or not anchored]
     judging: dict[str, Any] = {
         "scales": [weight for weight in weights if weight or not anchored],
@@ -89,7 +92,7 @@ def policy_stage(
 
     merit = functools.partial(policy_merit, options, natural_mean, moving=anchored or bool(opponents))
     rate = config.adversarial.learning_rate
-    return Stage("policy", generator, options, steps, update, check, merit, companions, rate)
+    return Stage("policy", generator, options, steps, update, check, merit, companions, rate, note=note)
 
 
 def _rewards_turn(
