@@ -171,7 +171,7 @@ class AdversarialOptions:
 
 @dataclass(frozen=True)
 class AnchorOptions:
-    """The weights in the objective of the method `anchored`."""
+    """The weights in the objective of the method `anchored`. Learned rewards are no part of it."""
 
     kl: float = 0.1
     """The cost of each state's KL divergence from the MLE model."""
@@ -187,8 +187,6 @@ class AnchorOptions:
     """The cost of repeating nearby tokens more than the data does."""
     copying: float = 2.0
     """The cost of repeating whole rows, of the data or of recent samples, more than the MLE model does."""
-    learned: float = 0.0
-    """The weight of the learned rewards. At 0 they serve only `score`, `repair` and `--best-of`."""
 
 
 @dataclass(frozen=True)
@@ -343,8 +341,7 @@ class Config:
         averaged = (self.iq if self.method == "iq" else self.mle).average
         if self.model.source and (averaged or self.model.embedding_dropout is not None):
             raise InputError("averaged weights and model.embedding_dropout are for the LSTM generator")
-        steered = self.method.endswith("_exp") or (self.method == "anchored" and self.anchor.learned)
-        if self.policy.final_edit_rate and not (steered and self.adversarial.reward_steps):
+        if self.policy.final_edit_rate and not (self.method.endswith("_exp") and self.adversarial.reward_steps):
             raise InputError("policy.final_edit_rate needs a method such as PG_S_exp, and adversarial.reward_steps")
         if self.adversarial.edited_share and not self.is_adversarial:
             raise InputError("adversarial.edited_share is for the methods PG_S, PG_L and PG_SL")

@@ -115,7 +115,6 @@ FRONTIER = Experiment(
         "no_imitation": _without(imitation=0),
         "no_stutter": _without(stutter=0),
         "no_copying": _without(copying=0),
-        "learned_too": Row("ablations", {"anchor": {"learned": 1}, "policy": {"rollouts": 1}}),
     },
     usual=("main",),
     load=_load,

@@ -136,7 +136,7 @@ def _own_rewards(config: Config, rewards: Sequence[Any]) -> list[UserReward]:
         raise InputError(f"the method {config.method} uses no reward: choose one such as PG_S_exp to train on your own")
     if config.method.startswith("PG_") and not own and not config.learned_rewards():
         raise InputError("policy gradient needs a reward: give reward.windows, or one of your own")
-    if config.policy.discount and config.method == "anchored" and not (own or config.anchor.learned):
+    if config.policy.discount and config.method == "anchored" and not own:
         raise InputError("policy.discount needs a reward with rollouts: your own, or a method such as PG_S_exp")
     return own
 

@@ -47,20 +47,19 @@ def policy_stage(
     opponents = learned if moving and config.adversarial.reward_steps else ()
     rewards_turn = _rewards_turn(setting, generator, opponents, steps)
     companions: list[nn.Module] = [*opponents]
-    weights, anchored = list(scorer.scales), config.method == "anchored"
-    note = ""
+    anchored, note = config.method == "anchored", ""
     if anchored:
         options = dataclasses.replace(options, anneal=True)
-        weights[: len(learned)] = [config.anchor.learned * scale for scale in scales]
         anchor, experts = copy.deepcopy(generator).requires_grad_(False), setting.batches("anchored")
         with seeded(config.seed, "crowd", device=setting.device):
             crowd = Crowd(WindowCounts(corpus.train, setting.device), generator, length)
         companions.append(crowd)
         if not crowd.data.informative:
             note = f"only {crowd.data.recurring:.1%} of the windows recur, so support, crowding and imitation are off"
-    used = [reward for reward, weight in zip(rewards, weights, strict=True) if weight or not anchored]
+    steering = slice(len(learned) if anchored else 0, None)  # Beside the counts, learned rewards add nothing.
+    used = rewards[steering]
     judging: dict[str, Any] = {
-        "scales": [weight for weight in weights if weight or not anchored],
+        "scales": scorer.scales[steering],
         "rollouts": options.rollouts,
         "discount": options.discount,
         "natural_lengths": natural_lengths,
