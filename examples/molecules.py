@@ -1,4 +1,4 @@
-"""Train on SMILES with an RDKit reward beside the learned one. Needs `pip install rdkit`.
+"""Train on SMILES with an RDKit reward added to the default method. Needs `pip install rdkit`.
 
 python examples/molecules.py MOLECULES.csv RUN
 """
