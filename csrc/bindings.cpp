@@ -90,10 +90,10 @@ HeadArgs head_forward(const Field& f) {
           f["vocab"],
           f["temperature"],
           f["entropy"],
+          f["kept_tiles"],
           f["stats"],
           f["softmax"],
-          f["kept"],
-          f["kept_size"]};
+          f["kept"]};
 }
 
 HeadBackwardArgs head_backward(const Field& f) {

@@ -119,12 +119,12 @@ struct HeadArgs {
   Index rows, vocab;
   float temperature;
   bool entropy;
-  float* stats;    // out [Stat, rows]; the entropy and the KL are 0 unless asked for
-  float* softmax;  // out [SoftmaxPart, rows]
-  // Room in which the CPU keeps exp(logit - peak) of the first unmasked rows, so that the backward pass need not make
-  // those logits again. It is for passes without the entropy or a frozen model, and may be of any size.
+  std::uint16_t kept_tiles;  // In the padding, since past 128 bytes nvcc spills registers for this struct.
+  float* stats;              // out [Stat, rows]; the entropy and the KL are 0 unless asked for
+  float* softmax;            // out [SoftmaxPart, rows]
+  // Out: exp(logit - peak) of the first kept_tiles tiles of unmasked rows, so that the backward pass need not make
+  // those logits again. It is for the CPU, and for passes without the entropy or a frozen model.
   float* kept;
-  Index kept_size;
 };
 
 struct HeadBackwardArgs {

@@ -16,6 +16,7 @@ namespace seqirl::cpu::SEQIRL_SIMD {
 namespace {
 
 constexpr Index kBlock = 48;  // Tokens in a block of logits.
+constexpr Index kKeptBlock = (1 + kBlock) * kPanel;
 
 // Strides are an odd number of cache lines, which spreads a column over all the cache's sets.
 constexpr Index odd_stride(Index width) { return ((width + 15) / 16 | 1) * 16; }
@@ -68,8 +69,7 @@ Range block_of(const HeadArgs& a, Index block) { return {block * kBlock, smaller
 
 // A block's place in HeadArgs::kept, or null: a line of the peaks so far, then one of exp(logit - peak) for each token.
 float* kept_block(const HeadArgs& a, Index tile, Index block) {
-  const Index size = (1 + kBlock) * kPanel, blocks = ceil_div(a.vocab, kBlock);
-  return (tile + 1) * blocks * size <= a.kept_size ? a.kept + (tile * blocks + block) * size : nullptr;
+  return tile < a.kept_tiles ? a.kept + (tile * ceil_div(a.vocab, kBlock) + block) * kKeptBlock : nullptr;
 }
 
 // A large buffer is often new from the system, and faulting it in by small pages would cost what keeping saves.
@@ -77,7 +77,8 @@ void ask_for_huge_pages([[maybe_unused]] const HeadArgs& a) {
 #ifdef __linux__
   constexpr std::uintptr_t kPage = 1 << 21;
   const auto begin = round_up(reinterpret_cast<std::uintptr_t>(a.kept), kPage);
-  const auto end = reinterpret_cast<std::uintptr_t>(a.kept + a.kept_size) / kPage * kPage;
+  const auto end =
+      reinterpret_cast<std::uintptr_t>(a.kept + a.kept_tiles * ceil_div(a.vocab, kBlock) * kKeptBlock) / kPage * kPage;
   if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
 }

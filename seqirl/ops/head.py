@@ -54,7 +54,7 @@ def token_stats(
     if backend.fused(*layer, *other, targets, keep):
         plain = not entropy and frozen is None and hidden.device.type == "cpu"
         needed = plain and torch.is_grad_enabled() and any(part.requires_grad for part in layer)
-        room = _room(len(targets), vocab) if needed else 0
+        room = _room(len(targets), vocab) if needed else (0, 0)
         stats = _TokenStats.apply(*layer, *other, targets, keep, temperature, entropy, room).unbind()
     else:
         stats = token_stats_reference(layer, None if frozen is None else other, targets, keep, temperature, entropy)
@@ -70,9 +70,10 @@ def _layer(hidden: Tensor, head: nn.Linear, tokens: Tensor, vocab: int, excluded
     return hidden.reshape(tokens.numel(), width), head.weight, head_bias(head, excluded_token)
 
 
-def _room(rows: int, vocab: int) -> int:
-    """The kernel keeps tiles of 64 rows, with a line of peaks for each 48 tokens."""
-    return min(_KEPT_BUDGET, (rows + 63) // 64 * 64 * ((vocab + 47) // 48 * 49))
+def _room(rows: int, vocab: int) -> tuple[int, int]:
+    """The shape of what the kernel keeps: tiles of 64 rows, with a line of peaks for each 48 tokens."""
+    tile = 64 * 49 * max(1, (vocab + 47) // 48)
+    return min(_KEPT_BUDGET // tile, (rows + 63) // 64), tile
 
 
 def token_stats_reference(
@@ -151,7 +152,7 @@ def _fields(arguments: tuple[Any, ...]) -> dict[str, Any]:
         "temperature": temperature,
         "entropy": entropy,
         "kept": kept,
-        "kept_size": len(kept),
+        "kept_tiles": len(kept),
     }
 
 
