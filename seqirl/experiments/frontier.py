@@ -64,26 +64,22 @@ def _measure(run: Run) -> Figures:
     evaluator, end_token = Evaluator(run), run.tokenizer.end_token
     n = sweep[0]["samples"]
 
-    def figures(draws: list[list[list[int]]]) -> Figures:
-        each = [evaluator.rows(rows, reward=False) for rows in draws]
-        pooled = [row for rows in draws for row in rows]
-        reverse = metrics.reverse_nll(pooled, evaluator.held_out, run.tokenizer.vocab_size, end_token=end_token)
-        return {key: fmean(one[key] for one in each) for key in each[0]} | {"reverse_nll": reverse}
-
     def at(row: Figures) -> Figures:
         draws = [run.generator.sample(n, run.length, row["temperature"]) for _ in range(_DRAWS)]
         if evaluator.oracle is not None:  # It is the other axis there, so it is of the same samples.
             row = row | {"entropy": metrics.entropy(run.generator, torch.cat(draws), row["temperature"])}
-        return row | figures([unpadded(tokens, end_token) for tokens in draws])
+        each = [evaluator.rows(unpadded(tokens, end_token), reward=False) for tokens in draws]
+        reverse = metrics.reverse_nll(
+            torch.cat(draws), evaluator.held_out, run.tokenizer.vocab_size, end_token=end_token
+        )
+        return row | {key: fmean(one[key] for one in each) for key in each[0]} | {"reverse_nll": reverse}
 
     sweep = [at(row) for row in sweep]
     found = next(row for row in sweep if row["temperature"] == 1) | {"sweep": sweep, "free_samples": run.sample(5)}
-    afterwards = {"repaired": figures([run.repairer(run.draw(n), 2, FALSE_ALARMS)])}
+    afterwards = {"repaired": run.repairer(run.draw(n), 2, FALSE_ALARMS)}
     if run.rewards:
-        afterwards[f"best of {_BEST_OF}"] = figures([run.draw(n, best_of=_BEST_OF)])
-    for name in afterwards:  # These are of fewer samples, so their reverse scores do not compare.
-        del afterwards[name]["reverse_nll"]
-    return found | {"afterwards": afterwards}
+        afterwards[f"best of {_BEST_OF}"] = run.draw(n, best_of=_BEST_OF)
+    return found | {"afterwards": {how: evaluator.rows(rows, reward=False) for how, rows in afterwards.items()}}
 
 
 def _without(**weights: float) -> Row:

@@ -11,6 +11,7 @@ from seqirl.config import AnchorOptions
 from seqirl.models import Generator
 from seqirl.training.crowd import Crowd
 from seqirl.training.distributed import descend, gather, shard
+from seqirl.training.mle import batch_nll
 from seqirl.training.policy_gradient import advantages, trimmed
 
 _GAMMA = 0.7  # A token answers for the few windows that it is part of.
@@ -49,8 +50,7 @@ def anchored_step(
     objective = gather(log_prob) * (advantages(values, mask) if baseline else values) + state_reward
     loss = -objective.sum() / mask.sum()
     if crowd.data.informative and options.imitation:  # It makes up for what the counts cut off.
-        likelihood = gather(generator.log_prob(expert)).sum() / gather(generator.mask(expert)).sum()
-        loss = loss - options.imitation * likelihood
+        loss = loss + options.imitation * batch_nll(generator, expert)
     return descend(optimizer, loss)
 
 

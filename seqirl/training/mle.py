@@ -8,14 +8,18 @@ from seqirl.models import Generator, LanguageModel
 from seqirl.training.distributed import descend, gather
 
 
+def batch_nll(generator: LanguageModel, tokens: Tensor) -> Tensor:
+    """The NLL per token of all processes' rows, given this one's."""
+    return -gather(generator.log_prob(tokens)).sum() / gather(generator.mask(tokens)).sum()
+
+
 def mle_step(generator: LanguageModel, optimizer: Optimizer, tokens: Tensor, l2: float = 0.0) -> Tensor:
     """One update on the NLL per token, which it returns. Dropout acts here, and the generator is left in eval mode.
 
     `l2` adds that much of half the squared norm of an LSTM generator's embedding and output weights.
     """
-    log_prob = generator.train().log_prob(tokens)
+    loss = batch_nll(generator.train(), tokens)
     generator.eval()
-    loss = -gather(log_prob).sum() / gather(generator.mask(tokens)).sum()
     if l2:
         assert isinstance(generator, Generator)
         weights = generator.embedding.weight.flatten(), generator.head.weight.flatten()
